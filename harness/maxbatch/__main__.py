@@ -1,0 +1,3 @@
+from maxbatch.cli import main
+
+main()

@@ -1,0 +1,89 @@
+"""maxbatch env"""
+
+from datetime import UTC, datetime, timedelta
+
+import click
+from rich.table import Table
+
+from maxbatch import paths
+from maxbatch.cli.matrices import chosen_matrix
+from maxbatch.cli.summary import NO_RESULT
+from maxbatch.cli.terminal import make_console, show_progress
+from maxbatch.device.choose import choose_device
+from maxbatch.environments import cache, memo
+from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.provide import provide
+from maxbatch.matrix.specs import choose
+from maxbatch.report import words
+from maxbatch.results.format import Environment
+from maxbatch.sweep.start import scrubber_for
+from maxbatch.units import show_bytes
+
+
+@click.group()
+def command() -> None:
+    """Build, list and prune cached environments."""
+
+
+@command.command()
+@click.argument("typed", metavar="[MATRIX]", required=False)
+@click.option("--env", "names", multiple=True, metavar="NAME", help="Only this one. Repeatable.")
+def build(typed: str | None, names: tuple[str, ...]) -> int:
+    """Build the environments of MATRIX, and measure nothing."""
+    code = 0
+    with show_progress(make_console()) as progress:
+        matrix = chosen_matrix(typed, progress)
+        device, now = choose_device(matrix.device).kind, datetime.now(UTC)
+        for name in choose("environment", names, matrix.environments.values()):
+            progress.update(name, "building the environment")
+            try:
+                with provide(matrix, matrix.environments[name], device, now) as ready:
+                    progress.finish(name, f"ready: {ready.python}")
+            except UnavailableError as error:
+                progress.finish(name, f"unavailable: {scrubber_for(matrix).text(str(error))}")
+                code = NO_RESULT
+    return code
+
+
+@command.command("list")
+def show() -> None:
+    """Show the cached environments."""
+    console, entries = make_console(), cache.entries()
+    table = Table("key", "Python", "holds", "size", "last used", box=None)
+    for entry in entries:
+        holds = words.stack(Environment(packages=entry.packages))
+        table.add_row(
+            entry.folder.name,
+            entry.python,
+            (holds or words.count(len(entry.packages), "package"))
+            if entry.complete
+            else "incomplete",
+            show_bytes(entry.size()),
+            f"{entry.last_used:%Y-%m-%d}",
+        )
+    if entries:
+        console.print(table)
+    console.print(f"{words.count(len(entries), 'environment')} in {paths.cache()}", soft_wrap=True)
+
+
+@command.command()
+@click.option(
+    "--days",
+    type=click.IntRange(0, 36500),
+    default=30,
+    show_default=True,
+    help="Keep those used this recently.",
+)
+@click.option("--all", "everything", is_flag=True, help="Remove all of them.")
+def prune(days: int, everything: bool) -> None:
+    """Remove unfinished and long unused environments. One in use is always kept."""
+    oldest = datetime.now(UTC) - timedelta(days=0 if everything else days)
+    entries = cache.entries()
+    removed = sum(cache.remove(e) for e in entries if not e.complete or e.last_used <= oldest)
+    if everything:
+        memo.forget_all()
+    click.echo(f"Removed {words.count(removed, 'environment')}, kept {len(entries) - removed}.")
+    if removed:
+        click.echo("Their downloads stay in uv's cache until 'uv cache clean'.")
+    elif entries and not everything:
+        click.echo("--all removes recently used ones too.")

@@ -1,0 +1,27 @@
+"""Whether two cells may be compared at all."""
+
+from maxbatch.results.format import Cell
+
+_MUST_MATCH = {
+    "device": "kinds of device",
+    "device_name": "devices",
+    "budget_bytes": "budgets",
+    "meter": "meters",
+    "threads": "thread counts",
+    "model_hash": "model files",
+    "search": "searched parameters",
+}
+
+
+def obstacle(before: Cell, after: Cell) -> str | None:
+    """Why the two cannot be compared, if they cannot."""
+    for cell in (before, after):
+        if not cell.status.has_result:
+            return f"{cell.id} has no result: {cell.status}."
+    for field, words in _MUST_MATCH.items():
+        if getattr(before, field) != getattr(after, field):
+            return f"They were measured with different {words}."
+    for path in sorted(before.imports.keys() & after.imports.keys()):
+        if before.imports[path] != after.imports[path]:
+            return f"They imported different versions of {path}."
+    return None

@@ -1,0 +1,48 @@
+"""Remembers resolutions, so that a resumed run keeps its packages and needs no index."""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from maxbatch import __version__, paths
+from maxbatch.environments.indexes import index_identity
+from maxbatch.environments.releases import is_exact
+from maxbatch.environments.resolve import Lock, Resolver
+from maxbatch.locks import lock
+from maxbatch.matrix.specs import EnvironmentSpec
+from maxbatch.results.digest import private_digest
+from maxbatch.results.store import write_whole
+
+_LOCK = TypeAdapter(Lock)
+
+
+def _root() -> Path:
+    return paths.cache() / "resolutions"
+
+
+def resolve_once(
+    resolver: Resolver, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec], python: Path
+) -> Lock:
+    sources = any(pin.source or "://" in (pin.requirement or "") for pin in spec.pins)
+    if spec.requirements or sources:  # these can change on disk, under the same request
+        return resolver.resolve(spec, family, python)
+    asked = spec.pins, spec.as_of, [sibling.pins for sibling in family]
+    request = asked, python, resolver.device, index_identity(resolver.folder), __version__
+    for_ever = _root() / f"{private_digest(request)}.json"
+    for_this_run = _root() / f"{private_digest(request, resolver.now)}.json"
+    for file in (for_this_run, for_ever):
+        with contextlib.suppress(FileNotFoundError, ValidationError):
+            return _LOCK.validate_json(file.read_bytes())
+    found = resolver.resolve(spec, family, python)
+    exact = all(is_exact(pin.version) for s in family for pin in s.pins if pin.version)
+    settled = found.as_of is not None and found.as_of < resolver.now and (exact or spec.as_of)
+    with lock(_root() / ".lock"):
+        write_whole(for_ever if settled else for_this_run, _LOCK.dump_json(found).decode())
+    return found
+
+
+def forget_all() -> None:
+    shutil.rmtree(_root(), ignore_errors=True)

@@ -1,0 +1,78 @@
+"""Finds an installed Python of a given version, or else fetches conda-forge's."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from maxbatch import paths
+from maxbatch.environments import tensorflow
+from maxbatch.environments.commands import UnavailableError, run
+from maxbatch.environments.uv import uv
+from maxbatch.locks import lock
+from maxbatch.matrix.specs import EnvironmentSpec
+
+OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+_DESCRIBE = (
+    "import platform as p, sys;print(p.python_implementation(), p.python_version(), sys.executable)"
+)
+
+
+def wanted_python(spec: EnvironmentSpec) -> str | None:
+    """None where the choice is not ours: an `interpreter`, or a project with its own wishes."""
+    if spec.python or spec.interpreter or spec.project:
+        return spec.python
+    version = tensorflow.asked_version(spec)
+    return tensorflow.era(version).python if version else OWN_VERSION
+
+
+def find_python(version: str) -> Path:
+    for candidate in _installed(version):
+        with contextlib.suppress(UnavailableError, ValueError):  # such as a shim for no Python
+            described = run([candidate, "-ISc", _DESCRIBE], variables=os.environ)
+            kind, found, path = described.strip().split(" ", 2)
+            if kind == "CPython" and f"{found}.".startswith(f"{version}."):
+                return Path(path).resolve()
+    return _from_conda_forge(version)
+
+
+def _installed(version: str) -> Iterator[Path]:
+    minor = ".".join(version.split(".")[:2])
+    yield Path(sys.base_prefix, "bin", f"python{minor}")
+    yield from (Path(folder, f"python{minor}") for folder in os.get_exec_path())
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    yield from sorted(pyenv.glob(f"versions/{minor}.*/bin/python"), reverse=True)
+    with contextlib.suppress(UnavailableError):
+        yield Path(uv("python", "find", "--managed-python", "--no-project", version).strip())
+
+
+def _from_conda_forge(version: str) -> Path:
+    prefix = paths.cache() / "pythons" / version
+    complete = prefix / ".complete"
+    with lock(paths.cache() / "locks" / f"python-{version}"):
+        if not complete.exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            try:
+                asyncio.run(_install(version, prefix))
+            except Exception as error:  # rattler's errors share no narrower base
+                message = f"Python {version} is not installed, and conda-forge did not give it"
+                raise UnavailableError(f"{message}: {error}") from None
+            complete.touch()
+    return (prefix / "bin" / "python").resolve()
+
+
+async def _install(version: str, prefix: Path) -> None:
+    import rattler  # large, and seldom needed
+
+    downloads = paths.cache() / "conda"
+    records = await rattler.solve(
+        ["conda-forge"],
+        [f"python {version}.* *cp*"],
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)

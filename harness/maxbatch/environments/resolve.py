@@ -1,0 +1,140 @@
+"""From what an environment asks for to a lock of every package."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from maxbatch.environments import tensorflow
+from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.pythons import OWN_VERSION, wanted_python
+from maxbatch.environments.releases import Release, exact_pin, find_release, specifier
+from maxbatch.environments.uv import compile_as_of
+from maxbatch.matrix.specs import EnvironmentSpec, Pin
+from maxbatch.matrix.values import MOVING_VERSIONS
+from maxbatch.results.format import DeviceKind
+
+# Long enough for a release's companions to come out, too short for them to move on.
+SETTLING_TIME = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Lock:
+    lines: tuple[str, ...]  # of a requirements file
+    as_of: datetime | None
+
+
+@dataclass(frozen=True)
+class Resolver:
+    folder: Path
+    device: DeviceKind
+    now: datetime
+
+    def resolve(
+        self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec], python: Path
+    ) -> Lock:
+        """`family` is all that the same entry expanded to. They share one date."""
+        as_of = self._as_of(spec, family)
+        lines = self._compile(spec, python, as_of)
+        if len(tensorflow.installed(map(line_name, lines))) > 1 and self.device == "cpu":
+            # A package asked for `tensorflow`, whose files would overwrite `tensorflow-cpu`'s.
+            lines = self._compile(spec, python, as_of, plain_tensorflow=True)
+        if len(twins := tensorflow.installed(map(line_name, lines))) > 1:
+            raise UnavailableError(f"{' and '.join(twins)} would overwrite each other's files.")
+        return Lock(lines, as_of)
+
+    def _distribution(self, pin: Pin) -> Requirement:
+        name = pin.name
+        if name == "tensorflow" and pin.version:
+            name = tensorflow.distribution(pin.version, self.device)
+        elif pin.version == "nightly":
+            name += "-nightly"
+        requirement = Requirement(name)
+        requirement.extras |= set(pin.extras)
+        return requirement
+
+    def _explicit_date(self, spec: EnvironmentSpec) -> datetime | None:
+        if spec.as_of in (None, "today"):
+            return self.now if spec.as_of else None
+        return min(self.now, datetime.combine(date.fromisoformat(str(spec.as_of)), time.max, UTC))
+
+    def _release(self, spec: EnvironmentSpec, pin: Pin) -> Release | None:
+        if pin.version:
+            wanted = self._distribution(pin).name + specifier(pin.version)
+        elif pin.requirement and (version := exact_pin(pin.requirement)):
+            wanted = f"{pin.name}=={version}"
+        else:
+            return None
+        cutoff = self._explicit_date(spec) or self.now
+        return find_release(wanted, wanted_python(spec) or OWN_VERSION, cutoff, self.folder)
+
+    def _as_of(self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec]) -> datetime | None:
+        if spec.as_of:
+            return self._explicit_date(spec)
+        if spec.requirements:  # it gets what its owner's own install would
+            return self.now
+        dates = []
+        for sibling in family:
+            for pin in sibling.pins:
+                if pin.source or pin.version in MOVING_VERSIONS or "://" in (pin.requirement or ""):
+                    return self.now
+                # A sibling that does not exist fails by itself, when its turn comes.
+                with contextlib.suppress(*([] if sibling is spec else [UnavailableError])):
+                    release = self._release(sibling, pin)
+                    dates += [release.date] if release and release.date else []
+        return min(max(dates) + SETTLING_TIME, self.now) if dates else self.now
+
+    def _line(self, spec: EnvironmentSpec, pin: Pin) -> str:
+        if pin.requirement:
+            return pin.requirement
+        package = self._distribution(pin)
+        if release := self._release(spec, pin):
+            return f"{package}=={release.version}"
+        source = pin.source.resolve().as_uri() if isinstance(pin.source, Path) else pin.source
+        return f"{package} @ {source}"
+
+    def _compile(
+        self,
+        spec: EnvironmentSpec,
+        python: Path,
+        as_of: datetime | None,
+        *,
+        plain_tensorflow: bool = False,
+    ) -> tuple[str, ...]:
+        lines = [self._line(spec, pin) for pin in spec.pins]
+        if plain_tensorflow:
+            lines = [re.sub(r"^tensorflow-cpu\b", "tensorflow", line) for line in lines]
+        arguments: list[str | Path] = ["--python", python, "--no-annotate"]
+        if spec.requirements:
+            arguments += [spec.requirements, "--emit-index-url", "--emit-find-links"]
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
+            excluded.write("\n".join(_stand_ins([line_name(line) for line in lines])))
+            excluded.flush()
+            answer = compile_as_of(
+                as_of,
+                *arguments,
+                f"--excludes={excluded.name}",
+                folder=self.folder,
+                requirements=lines,
+            )
+        return tuple(line for line in answer.splitlines() if line and not line.startswith("#"))
+
+
+def _stand_ins(names: Sequence[str]) -> list[str]:
+    """Packages that a dependency may ask for, but whose module a pinned one already provides."""
+    twins = {
+        "keras": "keras-nightly",
+        "keras-nightly": "keras",
+        "tf-nightly": "tensorflow",
+        "tensorflow-gpu": "tensorflow",
+    }
+    return [twins[name] for name in names if name in twins]
+
+
+def line_name(line: str) -> str:
+    return re.split(r"[^\w.-]", line, maxsplit=1)[0]

@@ -1,0 +1,121 @@
+"""A matrix with its lists expanded: what the rest of maxbatch reads."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from maxbatch.errors import UserError, suggest
+from maxbatch.matrix.values import Memory
+from maxbatch.results.format import Meter, Metric
+
+
+@dataclass(frozen=True)
+class Pin:
+    """One package, at a version or from a source, or as a requirement that was written out."""
+
+    name: str
+    extras: tuple[str, ...] = ()
+    version: str | None = None  # as typed; may be `latest` or `nightly`
+    source: Path | str | None = None  # a folder, a wheel, or a URL
+    requirement: str | None = None
+
+
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    name: str
+    family: str  # the name before any list was expanded
+    pins: tuple[Pin, ...] = ()
+    python: str | None = None
+    backend: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    as_of: str | None = None
+    requirements: Path | None = None
+    project: Path | None = None
+    interpreter: Path | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def pin(self, name: str) -> Pin | None:
+        return next((pin for pin in self.pins if pin.name == name), None)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    family: str
+    file: Path | None
+    command: tuple[str, ...] | None
+    params: dict[str, Any]
+    memory: Memory | None
+    measure: tuple[Metric, ...]
+    search: str
+    step: int
+    limit: int
+    timeout: float
+    require: int | None
+    compared_with: str | None = None  # the model that has the first value of `compare`
+
+
+@dataclass(frozen=True)
+class CellSpec:
+    environment: EnvironmentSpec
+    model: ModelSpec
+
+    @property
+    def id(self) -> str:
+        return cell_id(self.model.name, self.environment.name)
+
+
+def cell_id(model: str, environment: str) -> str:
+    return f"{model}@{environment}"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    folder: Path
+    device: Literal["auto", "cpu", "gpu"]
+    meter: Meter | None
+    baseline: str
+    resolution: float | int
+    threshold: float
+    pass_env: tuple[str, ...]
+    environments: dict[str, EnvironmentSpec]
+    models: dict[str, ModelSpec]
+    cells: tuple[CellSpec, ...]
+
+    def select(self, environments: Iterable[str], models: Iterable[str]) -> list[CellSpec]:
+        chosen_environments = choose("environment", environments, self.environments.values())
+        chosen_models = choose("model", models, self.models.values())
+        return [
+            cell
+            for cell in self.cells
+            if cell.environment.name in chosen_environments and cell.model.name in chosen_models
+        ]
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """The ids of the cells to compare, before and after."""
+        ids = {cell.id for cell in self.cells}
+        for cell in self.cells:
+            befores = [cell_id(cell.model.name, self.baseline)]
+            if cell.model.compared_with:
+                befores.append(cell_id(cell.model.compared_with, cell.environment.name))
+            yield from (
+                (before, cell.id) for before in befores if before in ids and before != cell.id
+            )
+
+
+def choose(
+    kind: str, names: Iterable[str], among: Iterable[EnvironmentSpec | ModelSpec]
+) -> dict[str, None]:
+    """The full names that `names` select, in order. No names select everything."""
+    specs = list(among)
+    chosen: dict[str, None] = {}
+    for name in names:
+        found = [spec.name for spec in specs if name in (spec.name, spec.family)]
+        if not found:
+            known = [*(spec.family for spec in specs), *(spec.name for spec in specs)]
+            raise UserError(f"no {kind} is named '{name}'. {suggest(name, known)}")
+        chosen |= dict.fromkeys(found)
+    return chosen or dict.fromkeys(spec.name for spec in specs)

@@ -1,0 +1,1 @@
+"""Pure measurement over a callable. Nothing here knows of processes."""

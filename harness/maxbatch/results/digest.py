@@ -1,0 +1,39 @@
+"""Short fingerprints, by which a resumed run knows what still holds."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from maxbatch import paths
+from maxbatch.locks import lock
+from maxbatch.results.scrub import looks_secret
+
+
+def digest(*parts: Any) -> str:
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def private_digest(*parts: Any) -> str:
+    """Salted with a value that never leaves the cache, so that it cannot be used to guess."""
+    file = paths.cache() / "salt"
+    with lock(file):
+        if not file.read_bytes():
+            file.write_bytes(secrets.token_bytes(32))
+        return digest(file.read_bytes().hex(), *parts)
+
+
+def guard_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values`, made safe to feed into a published digest."""
+    return {
+        name: private_digest(value) if looks_secret(name) or "://" in str(value) else value
+        for name, value in values.items()
+    }

@@ -1,0 +1,1 @@
+"""The one conductor: plans a run, resumes it, and schedules its trials."""

@@ -1,0 +1,64 @@
+"""What the steps of a sweep share."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from maxbatch.device import host
+from maxbatch.device.choose import Device
+from maxbatch.matrix.specs import CellSpec, Matrix, ModelSpec
+from maxbatch.results.format import Cell, Meter, Run
+from maxbatch.results.store import Store
+from maxbatch.sweep.progress import Progress
+from maxbatch.trial.outcome import Budget
+from maxbatch.trial.runner import Runner, footprint
+
+MOST_JOBS = 8
+
+
+@dataclass
+class Lab:
+    matrix: Matrix
+    chosen: list[CellSpec]
+    device: Device
+    run: Run
+    store: Store
+    progress: Progress
+    jobs: int | None
+    runners: dict[str, Runner] = field(default_factory=dict)
+    meter: Meter | None = None  # the matrix's, once it is settled
+    outside_pool: dict[str, str] = field(default_factory=dict)  # a model family, and why
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def editing(self) -> contextlib.AbstractContextManager[None]:
+        return self.store.editing(self.run)
+
+    def cells(self) -> dict[str, Cell]:
+        return {cell.id: cell for cell in self.run.cells}
+
+    def budget(self, model: ModelSpec, meter: Meter | None = None) -> Budget:
+        if model.family in self.outside_pool:
+            meter = "process"
+        meter = meter or self.meter or "allocator"
+        return Budget(self.device.kind, meter, self.device.budget(model.memory))
+
+    @contextlib.contextmanager
+    def workers(self) -> Iterator[ThreadPoolExecutor]:
+        """Threads that each wait on one trial. Leaving by an exception ends every trial."""
+        with ThreadPoolExecutor(self._job_count()) as pool:
+            try:
+                yield pool
+            except BaseException:
+                self.stop.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+
+    def _job_count(self) -> int:
+        if self.device.card:
+            return 1
+        largest = max(footprint(self.budget(spec.model)) for spec in self.chosen)
+        # A trial keeps one core busy, except for the 10 s that the pool sleeps before an OOM.
+        wanted = self.jobs or min(host.cores() + (self.meter != "process"), MOST_JOBS)
+        return max(1, min(wanted, host.free_memory() // largest))

@@ -1,0 +1,89 @@
+"""Settles which meter a sweep uses, and proves each budget under it."""
+
+from concurrent.futures import as_completed
+
+from maxbatch.environments import tensorflow
+from maxbatch.matrix.specs import EnvironmentSpec
+from maxbatch.results.format import Environment, Proof
+from maxbatch.sweep.lab import Lab
+from maxbatch.trial.outcome import Budget
+from maxbatch.trial.proof import prove
+from maxbatch.units import show_bytes
+
+
+def settle_meter(lab: Lab) -> None:
+    """The allocator, unless some environment of the matrix cannot enforce it."""
+    if lab.matrix.meter or lab.device.card:
+        lab.meter = lab.matrix.meter or "allocator"
+        return
+    lab.outside_pool = {
+        lab.matrix.models[cell.model].family: cell.outside_pool
+        for cell in lab.run.cells
+        if cell.outside_pool and cell.meter == "process"
+    }
+    if not _without_pool(lab):
+        prove_budgets(lab)
+    reasons = _without_pool(lab)
+    lab.meter = "process" if reasons else "allocator"
+    if reasons:
+        note = f"Every cell is measured by the process meter, because {reasons[0]}."
+        lab.run.notes.append(note)
+        lab.progress.say(note)
+
+
+def _without_pool(lab: Lab) -> list[str]:
+    used = {spec.environment.name: spec.environment for spec in lab.matrix.cells}
+    found = {
+        name: _why_no_pool(spec, lab.run.environments.get(name)) for name, spec in used.items()
+    }
+    return [f"{name} {reason}" for name, reason in found.items() if reason]
+
+
+def _why_no_pool(spec: EnvironmentSpec, record: Environment | None) -> str | None:
+    if record is None:  # not built in this run, so go by what it asks for
+        version = tensorflow.asked_version(spec)
+        if not (spec.pins or spec.requirements or spec.project or spec.interpreter):
+            return "has no TensorFlow"
+    elif not record.python:  # unavailable, so it is in no comparison
+        return None
+    elif names := tensorflow.installed(record.packages):
+        version = record.packages[names[0]]
+    else:
+        return "has no TensorFlow"
+    proofs = record.proofs if record else []
+    ignored = any(proof.meter == "allocator" and proof.result == "ignored" for proof in proofs)
+    if ignored or not tensorflow.era(version).cpu_pool:
+        return f"has TensorFlow {version}, which ignores a cap on its CPU allocator"
+    return None
+
+
+def find_proof(record: Environment, budget: Budget) -> Proof | None:
+    wanted = (budget.meter, budget.size)
+    return next((p for p in record.proofs if (p.meter, p.budget_bytes) == wanted), None)
+
+
+def prove_budgets(lab: Lab) -> None:
+    """Prove those that the chosen cells need and that this run has not proved yet."""
+    needed = {
+        (spec.environment.name, lab.budget(spec.model)): None
+        for spec in lab.chosen
+        if spec.environment.name in lab.runners
+    }
+    with lab.workers() as pool:
+        tasks = [
+            pool.submit(_prove, lab, name, budget)
+            for name, budget in needed
+            if not find_proof(lab.run.environments[name], budget)
+        ]
+        for task in as_completed(tasks):
+            task.result()
+
+
+def _prove(lab: Lab, name: str, budget: Budget) -> None:
+    task = f"{name} under {show_bytes(budget.size)}"
+    lab.progress.update(task, f"proving the budget ({budget.meter} meter)")
+    proof, facts = prove(lab.runners[name], budget)
+    with lab.editing():
+        lab.run.environments[name].proofs.append(proof)
+        lab.run.environments[name].facts |= facts
+    lab.progress.finish(task, proof.reason.partition("\n")[0] or "the budget holds")

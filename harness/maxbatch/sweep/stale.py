@@ -1,0 +1,87 @@
+"""Decides which stored trials still hold."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from maxbatch.matrix.specs import CellSpec, ModelSpec
+from maxbatch.results.digest import digest, file_digest, guard_secrets
+from maxbatch.results.format import Cell, Outcome, Status
+from maxbatch.sweep.lab import Lab
+from maxbatch.trial.outcome import Budget
+from maxbatch.trial.runner import STEPS
+
+Digester = Callable[[Path], str | None]
+
+
+def digester() -> Digester:
+    """Reads each file once, however many cells use it."""
+
+    @functools.cache
+    def current(path: Path) -> str | None:
+        try:
+            return file_digest(path)
+        except OSError:
+            return None
+
+    return current
+
+
+def model_hash(model: ModelSpec, current: Digester) -> str:
+    return (current(model.file) if model.file else None) or ""
+
+
+def conditions(lab: Lab, spec: CellSpec, budget: Budget, current: Digester) -> str:
+    """Everything that could change a trial's outcome, but for the files that it imports."""
+    model = spec.model
+    return digest(
+        lab.run.environments[spec.environment.name].conditions,
+        model_hash(model, current),
+        guard_secrets(model.params),
+        [model.search, model.step, STEPS],
+        [budget.device, budget.meter, budget.size, lab.device.threads],
+    )
+
+
+def import_name(path: Path, folder: Path) -> str:
+    """A name that finds the file again and does not say whose it is."""
+    home = Path("~").expanduser()
+    if path.is_relative_to(home) and not folder.resolve().is_relative_to(home):
+        return f"~/{path.relative_to(home)}"
+    return os.path.relpath(path.resolve(), folder.resolve())
+
+
+def drop_stale(lab: Lab) -> None:
+    """Call while editing. Whatever is dropped is first kept in a copy of the run."""
+    specs = {spec.id: spec for spec in lab.matrix.cells}
+    current = digester()
+    before = sum(len(cell.trials) for cell in lab.run.cells)
+    kept = [c for c in lab.run.cells if c.id in specs and _holds(lab, c, specs[c.id], current)]
+    partners = {None, *(cell.measurement for cell in kept)}
+    for cell in kept:
+        timeout = specs[cell.id].model.timeout
+        trials = [
+            trial
+            for trial in cell.trials
+            if trial.partner in partners
+            and not (trial.outcome is Outcome.TIMEOUT and timeout > cell.timeout)
+        ]
+        if len(trials) < len(cell.trials):
+            cell.status = Status.UNFINISHED if cell.status is Status.LIMITED else cell.status
+        cell.trials, cell.timeout = trials, timeout
+    lab.run.cells = kept
+    if dropped := before - sum(len(cell.trials) for cell in kept):
+        copy = lab.store.set_aside()
+        lab.progress.say(f"{dropped} stored trials no longer hold. {copy} keeps them.")
+
+
+def _holds(lab: Lab, cell: Cell, spec: CellSpec, current: Digester) -> bool:
+    if cell.environment not in lab.run.environments:
+        return False
+    budget = lab.budget(spec.model, lab.meter or cell.meter)
+    folder = lab.matrix.folder
+    return cell.conditions == conditions(lab, spec, budget, current) and all(
+        current(folder / Path(name).expanduser()) == content
+        for name, content in cell.imports.items()
+    )

@@ -1,0 +1,71 @@
+"""Judges how a worker ended. Only evidence that the budget ran out makes an `oom`."""
+
+import signal
+from dataclasses import dataclass
+
+from maxbatch.oom.evidence import Evidence, find_evidence
+from maxbatch.results.format import Allocation, DeviceKind, Meter, Outcome
+from maxbatch.trial.watch import Ending
+from maxbatch.units import show_bytes
+
+
+@dataclass(frozen=True)
+class Budget:
+    device: DeviceKind
+    meter: Meter
+    size: int
+
+    def spent_by(self, evidence: Evidence) -> bool:
+        """Main memory running out says nothing of a pool's budget, nor of a card's."""
+        if self.device == "gpu":
+            return not evidence.in_main_memory
+        return self.meter == "process" or evidence.source == "pool"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    outcome: Outcome
+    message: str = ""
+    log: str = ""
+    refused: Allocation | None = None
+
+
+def resident_peak(ending: Ending) -> int | None:
+    """The kernel's high-water mark catches a spike between polls; the polls catch children."""
+    marks = [ending.resident, *(e.get("resident_peak") for e in ending.events.values())]
+    return max((mark for mark in marks if mark is not None), default=None)
+
+
+def judge(ending: Ending, budget: Budget) -> Judgement:
+    resident = resident_peak(ending) or 0
+    if budget.meter == "process" and budget.device == "cpu" and resident > budget.size:
+        return Judgement(
+            Outcome.OOM,
+            f"Resident memory passed the budget of {show_bytes(budget.size)}, "
+            f"reaching {show_bytes(resident)}.",
+        )
+    if "done" in ending.events:
+        return Judgement(Outcome.FIT)
+    if raised := ending.events.get("raised"):
+        # A framework logs failed requests that it then works around, so the exception decides.
+        causes = raised["causes"]
+        trace = "".join(raised["frames"]) + causes[0]
+        return _by_evidence("\n".join(causes), budget) or Judgement(Outcome.ERROR, causes[0], trace)
+    if ending.killed == "timeout":
+        return Judgement(Outcome.TIMEOUT, f"Stopped after {ending.seconds:.0f} s.", ending.log)
+    if ending.killed == "machine":
+        message = "Stopped to protect the machine: memory outside the budget nearly filled it."
+        return Judgement(Outcome.CRASH, message, ending.log)
+    if ending.returncode < 0:
+        # Native code aborts, or follows a null pointer, when an allocation is refused.
+        message = f"Killed by signal {-ending.returncode}: {signal.strsignal(-ending.returncode)}."
+        return _by_evidence(ending.log, budget) or Judgement(Outcome.CRASH, message, ending.log)
+    message = f"Exited with status {ending.returncode} before the steps were done."
+    return Judgement(Outcome.ERROR, message, ending.log)
+
+
+def _by_evidence(text: str, budget: Budget) -> Judgement | None:
+    evidence = find_evidence(text)
+    if evidence and budget.spent_by(evidence):
+        return Judgement(Outcome.OOM, evidence.line, refused=evidence.refused)
+    return None

@@ -1,0 +1,152 @@
+"""Starts a worker and watches it until it answers, dies or must be stopped."""
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from maxbatch import paths
+from maxbatch.device import host
+from maxbatch.trial.tree import Tree
+from maxbatch.units import MIB
+
+POLL_SECONDS = 0.02
+LOG_BYTES = 256 * 1024
+# A trial that has outgrown its footprint is stopped when the machine has only this much left.
+MACHINE_RESERVE = 1024 * MIB
+
+
+class StoppedError(Exception):
+    """The sweep is ending, and this trial says nothing."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    footprint: int  # the main memory that the trial was expected to take
+    resident: int | None  # the process meter's budget
+
+
+@dataclass
+class Ending:
+    """All that was seen of one worker."""
+
+    events: dict[str, dict[str, Any]] = field(default_factory=dict)  # the last of each kind
+    imports: dict[Path, str] = field(default_factory=dict)
+    log: str = ""
+    seconds: float = 0
+    resident: int | None = None  # the most seen, above what the imports took
+    killed: Literal["timeout", "budget", "machine"] | None = None
+    returncode: int = 0
+
+
+def watch(
+    python: Path,
+    request: Mapping[str, Any],
+    folder: Path,
+    variables: Mapping[str, str],
+    limits: Limits,
+    stop: threading.Event,
+) -> Ending:
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="maxbatch-", ignore_cleanup_errors=True)
+        )
+        (answers, answering), (log, logging) = os.pipe(), os.pipe()
+        for descriptor in (answers, log):
+            os.set_blocking(descriptor, False)
+            stack.callback(os.close, descriptor)
+        question = stack.enter_context(tempfile.TemporaryFile("w+"))
+        json.dump({**request, "channel": answering}, question)
+        question.seek(0)
+        try:
+            process = subprocess.Popen(
+                [python, paths.WORKER / "__main__.py"],
+                stdin=question,
+                stdout=logging,
+                stderr=logging,
+                pass_fds=[answering],
+                cwd=folder,
+                env={**variables, "TMPDIR": scratch},
+                start_new_session=True,
+            )
+        finally:
+            os.close(answering)
+            os.close(logging)
+        return _Watcher(process, answers, log).follow(limits, stop)
+
+
+class _Watcher:
+    def __init__(self, process: subprocess.Popen[bytes], answers: int, log: int) -> None:
+        self._process = process
+        self._tree = Tree(process.pid)
+        self._answers, self._log = answers, log
+        self._buffers = {answers: bytearray(), log: bytearray()}
+        self._open = [answers, log]
+        self._log_was_cut = False
+        self._ending = Ending()
+
+    def follow(self, limits: Limits, stop: threading.Event) -> Ending:
+        ending = self._ending
+        start = checked = time.monotonic()
+        try:
+            while not ending.killed and not self._over():
+                if stop.is_set():
+                    raise StoppedError
+                self._read(POLL_SECONDS)
+                if time.monotonic() - checked >= POLL_SECONDS and not self._over():
+                    checked = time.monotonic()
+                    ending.killed = self._breach(limits, checked - start)
+            ending.seconds = time.monotonic() - start
+        finally:
+            self._tree.kill()
+            ending.returncode = self._process.wait()
+        for _ in range(LOG_BYTES // 4096):  # bounded, in case a writer got away
+            if not self._read(0):
+                break
+        text = self._buffers[self._log].decode(errors="replace")
+        ending.log = text.partition("\n")[2] if self._log_was_cut else text
+        return ending
+
+    def _over(self) -> bool:
+        """An exited worker is left unreaped, so that its group's number stays ours to kill."""
+        exited = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return exited is not None or bool({"done", "raised"} & self._ending.events.keys())
+
+    def _read(self, wait: float) -> bool:
+        readable = select.select(self._open, [], [], wait)[0]
+        for descriptor in readable:
+            if chunk := os.read(descriptor, 65536):
+                self._buffers[descriptor] += chunk
+            else:
+                self._open.remove(descriptor)
+        if len(self._buffers[self._log]) > LOG_BYTES:
+            del self._buffers[self._log][:-LOG_BYTES]
+            self._log_was_cut = True
+        *lines, self._buffers[self._answers] = self._buffers[self._answers].split(b"\n")
+        for event in map(json.loads, lines):
+            self._ending.events[event["event"]] = event
+            if event["event"] == "imported":
+                self._ending.imports[Path(event["path"])] = event["digest"]
+        return bool(readable)
+
+    def _breach(
+        self, limits: Limits, elapsed: float
+    ) -> Literal["timeout", "budget", "machine"] | None:
+        ending = self._ending
+        used = self._tree.anonymous_bytes()
+        if ready := ending.events.get("ready"):
+            ending.resident = max(ending.resident or 0, used - ready["baseline"])
+            if limits.resident and ending.resident > limits.resident:
+                return "budget"
+        if used > limits.footprint and host.free_memory() < MACHINE_RESERVE:
+            return "machine"
+        return "timeout" if elapsed > limits.seconds else None

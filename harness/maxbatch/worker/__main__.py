@@ -1,0 +1,16 @@
+"""Started by path. Loads this folder as a package under a name that no model will use."""
+
+import importlib
+import importlib.util
+import os
+import sys
+
+if __name__ == "__main__":
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    spec = importlib.util.spec_from_file_location(
+        "_maxbatch_worker", os.path.join(here, "__init__.py"), submodule_search_locations=[here]
+    )
+    assert spec is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    importlib.import_module(spec.name + ".main").main()

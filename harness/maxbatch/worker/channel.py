@@ -1,0 +1,18 @@
+"""The pipe on which the worker answers."""
+
+import json
+import os
+from typing import Any
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._file = os.fdopen(descriptor, "w", encoding="ascii")
+        self._pid = os.getpid()
+
+    def send(self, event: str, **fields: Any) -> None:
+        if os.getpid() != self._pid:  # a process that the model forked does not answer for it
+            return
+        self._file.write(json.dumps({"event": event, **fields}) + "\n")
+        self._file.flush()

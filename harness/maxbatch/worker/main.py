@@ -1,0 +1,93 @@
+"""One request, from start to exit."""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import traceback
+from typing import Any, Callable, Dict, List, Optional
+
+from . import resident
+from .channel import Channel
+from .framework import Framework
+from .imports import ImportLog, load_model
+
+Request = Dict[str, Any]
+
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def stay_in_reach() -> None:
+    """Die with the parent, and adopt orphans so that it can count and end them."""
+    libc = ctypes.CDLL(None)
+    libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    libc.prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def start_framework(request: Request) -> Framework:
+    if request["framework"] == "tensorflow":
+        from .tensorflow import TensorFlow
+
+        return TensorFlow(request["device"], request["pool_bytes"], request["threads"])
+    return Framework()
+
+
+def ballast(framework: Framework, request: Request) -> Callable[..., Callable[[], Any]]:
+    """The model that proves a budget: one allocation of `batch` bytes."""
+    if request["pool_bytes"]:
+        return lambda batch: lambda: framework.allocate(batch)
+    return lambda batch: lambda: b"\1" * batch
+
+
+def run(request: Request, channel: Channel, imports: ImportLog) -> None:
+    framework = start_framework(request)
+    channel.send("started", facts=framework.facts())
+    imports.start()
+    build = (
+        load_model(request["model"], imports) if request["model"] else ballast(framework, request)
+    )
+    baseline = resident.restart()
+    channel.send("ready", baseline=baseline)
+    step = build(**request["params"])
+    if not callable(step):
+        raise TypeError(f"build() must return a function that runs one step, not {step!r:.80}")
+    for _ in range(request["steps"]):
+        framework.finish(step())
+    imports.sweep_up()
+    channel.send(
+        "done",
+        pool_peak=framework.peak(),
+        pool_used=framework.pool_used(),
+        resident_peak=resident.high_water() - baseline,
+    )
+
+
+def causes(error: Optional[BaseException]) -> List[str]:
+    """The error and those behind it, without source lines, which could say anything."""
+    found: List[str] = []
+    while error is not None and len(found) < 10:
+        found.append(f"{type(error).__name__}: {error}")
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return found
+
+
+def main() -> None:
+    stay_in_reach()
+    request = json.load(sys.stdin)
+    channel = Channel(request["channel"])
+    imports = ImportLog(channel)
+    try:
+        run(request, channel, imports)
+    except Exception as error:
+        imports.sweep_up()
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if os.path.dirname(frame.filename) != os.path.dirname(__file__)
+        ]
+        channel.send("raised", causes=causes(error), frames=traceback.format_list(frames))
+    # The parent ends the whole tree. A framework's own shutdown is slow, and can hang or crash.
+    while True:
+        signal.pause()

@@ -1,0 +1,10 @@
+# The default with a GPU: the reference models at their reported sizes, on the whole card.
+device: gpu
+environments:
+  tf2.15: {tensorflow: 2.15.1}
+  tf2.22: {tensorflow: 2.22.1}
+models:
+  direct_call: {use: direct_call}
+  fpn: {use: fpn}
+  deeplab_aspp: {use: deeplab_aspp}
+  pixelshuffler: {use: pixelshuffler}
