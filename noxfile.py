@@ -64,7 +64,7 @@ for environment in environment_names(
 
 
 def install(session: nox.Session, group: str) -> None:
-    session.install("--editable", ".", "--group", group)
+    session.install("--compile-bytecode", "--editable", ".", "--group", group)
 
 
 @nox.session

@@ -123,7 +123,7 @@ def _climb(readings: Sequence[Reading], space: Space, low: int) -> int:
     if full is None:
         size: float = low * (GUIDED_LEAP if peaks and space.linear else BLIND_LEAP)
     elif len(peaks) >= GUIDED_FITS:
-        size = max(full, low * 2)
+        size = max(full, low * min(1 + 0.1 * 3 ** (len(peaks) - GUIDED_FITS), BLIND_LEAP))
     elif low < full * UNDERSHOOT**2:
         size = full * UNDERSHOOT
     else:

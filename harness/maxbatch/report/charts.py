@@ -47,7 +47,7 @@ def bar_chart(cells: Mapping[str, Cell]) -> Markup | None:
         return None
     rows.reverse()  # pygal draws upwards
     search = rows[0][2].search
-    chart = pygal.HorizontalStackedBar(
+    chart = pygal.HorizontalBar(
         **_BARE,
         style=_STYLE,
         height=70 + 40 * len(rows),
@@ -58,9 +58,8 @@ def bar_chart(cells: Mapping[str, Cell]) -> Markup | None:
         x_title=f"largest {search} that fits",
     )
     chart.x_labels = [f"{_shorten(label)}: {size_label(cell)}" for _, label, cell in rows]
-    for place, (_, _, cell) in enumerate(rows):
-        chart.add("", [cell.max if other == place else None for other in range(len(rows))])
-    return _svg(chart, f"Largest {search} of each cell", [colour(index) for index, _, _ in rows])
+    chart.add("", [{"value": cell.max, "node": {"class": colour(i)}} for i, _, cell in rows])
+    return _svg(chart, f"Largest {search} of each cell", [""])
 
 
 def _shorten(label: str) -> str:

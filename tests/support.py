@@ -1,0 +1,110 @@
+"""Drives maxbatch as a user does: files in a folder, and the command in a process."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from maxbatch.results.format import Cell, Trial
+
+ROOT = Path(__file__).parent.parent
+MIB = 2**20
+HERE = f"interpreter: {json.dumps(sys.executable)}"
+
+# MIB_PER_SAMPLE of written pages, with no framework.
+PAGES = """
+import os
+
+def build(batch):
+    return lambda: b"x" * int(batch * float(os.environ.get("MIB_PER_SAMPLE", 4)) * 2**20)
+"""
+
+
+@dataclass
+class Workspace:
+    folder: Path
+    variables: dict
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def start(self, *arguments, program=(sys.executable, "-m", "maxbatch"), **variables):
+        return subprocess.Popen(
+            [*program, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.variables | {"PWD": str(self.folder)} | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+
+    def run(self, *arguments, code=0, **options):
+        with self.start(*arguments, **options) as process:
+            output = process.communicate()[0]
+        assert process.returncode == code, output
+        return output
+
+    def sweep(self, *arguments, code=0, **options):
+        self.output = self.run("sweep", "m.yaml", "--out", "out", *arguments, code=code, **options)
+        return self.results()
+
+    def results(self, folder="out"):
+        return Results(json.loads((self.folder / folder / "results.json").read_bytes()))
+
+    def report(self):
+        return (self.folder / "out/report.html").read_text(encoding="utf-8")
+
+
+class Results(dict):
+    def cell(self, name):
+        return next(cell for cell in self["cells"] if cell["id"] == name)
+
+    def verdicts(self, metric="max"):
+        rows = [row for row in self["comparisons"] if row["metric"] == metric]
+        return {row["after"]["cell"]: row["verdict"] for row in rows}
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def make_cell(name, largest, first_oom, status="measured", **fields):
+    defaults = {
+        "id": f"m@{name}",
+        "environment": name,
+        "model": "m",
+        "model_hash": "hash",
+        "device": "cpu",
+        "device_name": "a processor",
+        "meter": "allocator",
+        "budget_bytes": 256 * MIB,
+        "timeout": 1,
+        "measurement": name,
+    }
+    return Cell(max=largest, first_oom=first_oom, status=status, **defaults | fields)
+
+
+def add_witness(cell, partner, size, outcomes):
+    cell.trials += [
+        Trial(size=size, purpose="witness", outcome=o, seconds=1, partner=partner.measurement)
+        for o in outcomes
+    ]

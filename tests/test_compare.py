@@ -1,0 +1,104 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maxbatch.compare.size import change_range, claim, judge_size
+from support import add_witness, make_cell
+
+
+def witnessed(before, after, better=("fit",) * 3, worse=("oom",) * 3):
+    if found := claim(before, after, 0.05):
+        add_witness(found.better, found.worse, found.size, better)
+        add_witness(found.worse, found.better, found.size, worse)
+    return judge_size(before, after, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "change", "witness"),
+    [
+        ((24, 25), (16, 17), "regression", -1 / 3, 20),
+        ((16, 17), (24, 25), "improvement", 0.5, 20),
+        ((3, 4), (2, 3), "regression", -1 / 3, 3),
+        ((100, 101), (95, 96), "regression", -0.05, 98),
+        ((100, 101), (96, 97), "unchanged", -0.04, None),
+        ((100, 120), (80, 101), "unchanged", -0.2, None),
+        ((8, 9), (0, 1, "nothing_fits"), "regression", -1, 4),
+        ((0, 1, "nothing_fits"), (8, 9), "improvement", None, 4),
+        ((0, 1, "nothing_fits"), (0, 1, "nothing_fits"), "unchanged", None, None),
+        ((64, None, "at_limit"), (32, 33), "regression", -0.5, 48),
+        ((64, 65), (32, None, "limited"), "inconclusive", -0.5, None),
+        ((64, None, "at_limit"), (64, None, "at_limit"), "inconclusive", 0, None),
+        ((64, 65), (None, None, "failed"), "not_comparable", None, None),
+        ((None, None, "unavailable"), (64, 65), "not_comparable", None, None),
+    ],
+)
+def test_verdicts(before, after, verdict, change, witness):
+    found = witnessed(make_cell("a", *before), make_cell("b", *after))
+    assert (found.verdict, found.change, found.witness) == (verdict, pytest.approx(change), witness)
+
+
+@pytest.mark.parametrize(
+    ("better", "worse"),
+    [
+        (["fit", "oom", "fit"], ["oom"] * 3),
+        (["fit"] * 3, ["oom", "oom", "fit"]),
+        (["fit"] * 3, ["oom", "crash", "oom"]),
+        (["fit"] * 2, ["oom"] * 2),
+        ([], []),
+    ],
+)
+def test_a_witness_that_is_not_unanimous_is_inconclusive(better, worse):
+    found = witnessed(make_cell("a", 24, 25), make_cell("b", 16, 17), better, worse)
+    assert (found.verdict, found.witness) == ("inconclusive", None)
+
+
+def test_another_pairs_witness_does_not_count():
+    before, after = make_cell("a", 24, 25), make_cell("b", 16, 17)
+    add_witness(before, make_cell("c", 16, 17), 20, ["fit"] * 3)
+    add_witness(after, before, 20, ["oom"] * 3)
+    assert judge_size(before, after, 0.05).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"device": "gpu"},
+        {"device_name": "another"},
+        {"budget_bytes": 1},
+        {"meter": "process"},
+        {"threads": 2},
+        {"model_hash": "edited"},
+        {"imports": {"helper.py": "edited"}},
+    ],
+)
+def test_unlike_conditions_are_not_compared(difference):
+    before = make_cell("a", 24, 25, imports={"helper.py": "first"})
+    assert witnessed(before, make_cell("b", 16, 17, **difference)).verdict == "not_comparable"
+
+
+def test_the_threshold_applies_to_memory_where_it_grows_as_a_power():
+    cells = [make_cell(name, size, size + 1, exponent=4) for name, size in (("a", 100), ("b", 98))]
+    assert witnessed(*cells).verdict == "regression"
+
+
+def test_small_numbers_carry_their_range():
+    assert change_range(make_cell("a", 3, 4), make_cell("b", 2, 3)) == (-0.5, 0)
+
+
+@given(st.integers(1, 10_000), st.lists(st.integers(0, 500), min_size=4, max_size=4))
+def test_two_brackets_of_one_edge_never_claim_a_change(edge, slack):
+    before = make_cell("a", max(edge - slack[0], 1), edge + 1 + slack[1])
+    after = make_cell("b", max(edge - slack[2], 1), edge + 1 + slack[3])
+    assert judge_size(before, after, 0.05).verdict == "unchanged"
+
+
+@given(st.integers(1, 500), st.integers(1, 500), st.sampled_from([1, 4, 32]))
+def test_a_witness_is_a_size_between_the_brackets(first, second, step):
+    cells = [
+        make_cell(n, s * step, (s + 1) * step, step=step) for n, s in (("a", first), ("b", second))
+    ]
+    if found := claim(*cells, 0.05):
+        assert found.worse.first_oom <= found.size <= found.better.max
+        assert found.size % step == 0
+    else:
+        assert abs(first - second) <= 1 + 0.06 * max(first, second)

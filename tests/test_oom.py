@@ -1,0 +1,63 @@
+import pytest
+
+from maxbatch.oom.evidence import find_evidence
+from maxbatch.trial.outcome import Budget, judge
+from maxbatch.trial.watch import Ending
+
+POOL = (
+    "ResourceExhaustedError: OOM when allocating tensor with shape[8,32,32,14] and type float on "
+    "/job:localhost/replica:0/task:0/device:{}:0 by allocator {}"
+)
+CPU_POOL = POOL.format("CPU", "bfc_cpu_allocator_for_gpu")
+GPU_POOL = POOL.format("GPU", "GPU_0_bfc")
+GAVE_UP = (
+    "Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB (rounded to 1073741824)"
+)
+WENT_ON = (
+    "Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB with freed_by_count=0."
+)
+
+
+def raised(text, log=""):
+    return Ending(events={"raised": {"causes": [text], "frames": []}}, log=log)
+
+
+def test_the_refused_tensor_is_read():
+    refused = find_evidence(f"Graph execution error:\n\n{CPU_POOL}\n [[node]]").refused
+    assert (refused.shape, refused.bytes) == ([8, 32, 32, 14], 8 * 32 * 32 * 14 * 4)
+
+
+@pytest.mark.parametrize(
+    ("ending", "device", "meter", "outcome"),
+    [
+        (raised(CPU_POOL), "cpu", "allocator", "oom"),
+        (raised(GPU_POOL), "gpu", "allocator", "oom"),
+        (raised(CPU_POOL), "gpu", "allocator", "error"),
+        (raised("MemoryError: "), "cpu", "process", "oom"),
+        (raised("MemoryError: "), "cpu", "allocator", "error"),
+        (
+            raised("ResourceExhaustedError: x.tfrecord; Too many open files"),
+            "cpu",
+            "allocator",
+            "error",
+        ),
+        (raised("ValueError: bad shape", log=GAVE_UP), "gpu", "allocator", "error"),
+        (Ending(returncode=-6, log="what():  std::bad_alloc"), "cpu", "process", "oom"),
+        (
+            Ending(returncode=-6, log="Check failed: count > 0 (-5 vs. 0)"),
+            "gpu",
+            "allocator",
+            "crash",
+        ),
+        (Ending(returncode=-11, log=GAVE_UP), "gpu", "allocator", "oom"),
+        (Ending(returncode=-11, log=WENT_ON), "gpu", "allocator", "crash"),
+        (Ending(returncode=-9, killed="timeout", log=GAVE_UP), "gpu", "allocator", "timeout"),
+        (Ending(returncode=-9, killed="machine"), "cpu", "allocator", "crash"),
+        (Ending(returncode=0, log=CPU_POOL), "cpu", "allocator", "error"),
+        (Ending(events={"done": {}}, log=GAVE_UP), "gpu", "allocator", "fit"),
+        (Ending(events={"done": {"resident_peak": 101}}), "cpu", "process", "oom"),
+        (Ending(events={"done": {"resident_peak": 101}}), "cpu", "allocator", "fit"),
+    ],
+)
+def test_only_an_exhausted_budget_is_an_oom(ending, device, meter, outcome):
+    assert judge(ending, Budget(device, meter, 100)).outcome == outcome

@@ -1,0 +1,75 @@
+"""The ways in: nox, a wheel and a git URL."""
+
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import nox.project
+import pytest
+
+from support import HERE, PAGES, ROOT
+
+NOX = (sys.executable, "-m", "nox", "--noxfile", str(ROOT / "noxfile.py"))
+
+
+@pytest.fixture
+def work(work):
+    work.write("m.py", PAGES)
+    work.write(
+        "m.yaml",
+        f"""
+        device: cpu
+        memory: 64MiB
+        environments:
+          e: {{{HERE}, env: {{MIB_PER_SAMPLE: [6, 12]}}}}
+        models:
+          m: {{use: m.py}}
+        """,
+    )
+    return work
+
+
+def test_the_noxfile_declares_the_packages_dependencies():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    script = nox.project.load_toml(ROOT / "noxfile.py")
+    assert script["dependencies"][1:] == project["dependencies"]
+
+
+def test_nox_has_a_session_per_environment_and_sweep_reuses_them(work):
+    assert "env-tf2.15" in work.run("-l", program=NOX)
+    assert "env-e[MIB_PER_SAMPLE=12]" in work.run("-l", "--", "m.yaml", program=NOX)
+    work.run("-s", "env-e[MIB_PER_SAMPLE=12]", "--", "m.yaml", "--out", "out", program=NOX)
+    (alone,) = work.results()["cells"]
+    work.run("-s", "sweep", "--", "m.yaml", "--out", "out", program=NOX)
+    assert work.results().verdicts() == {alone["id"]: "regression"}
+    assert work.results().cell(alone["id"])["trials"][: len(alone["trials"])] == alone["trials"]
+
+
+def test_nox_keeps_the_exit_code(work):
+    assert "no such matrix" in work.run("-s", "sweep", "--", "absent.yaml", program=NOX, code=2)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_does_the_same_job(work, tmp_path, source):
+    def call(*command):
+        subprocess.run(command, cwd=copy, check=True)
+
+    copy, venv = tmp_path / "copy", tmp_path / "venv"
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "results.json"))
+    if source == "wheel":
+        call("uv", "build", "-q")  # by way of the sdist
+        (package,) = copy.glob("dist/*.whl")
+        package = package.rename(tmp_path / package.name)
+    else:
+        call("git", "init", "-q")
+        call("git", "add", ".")
+        call("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-qm.")
+        package = f"git+{copy.as_uri()}"
+    call("uv", "venv", "-q", "--no-project", "-p", sys.executable, venv)
+    call("uv", "pip", "install", "-q", "-p", venv, package)
+    shutil.rmtree(copy)
+    program = [venv / "bin/maxbatch"]
+    assert "pixelshuffler in tf2.22" in work.run("check", "cpu", program=program)
+    assert set(work.sweep(program=program).verdicts().values()) == {"regression"}
+    assert "<svg" in work.report()

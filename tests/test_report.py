@@ -1,0 +1,78 @@
+"""The report, in a real browser."""
+
+import json
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from maxbatch.results.store import load
+from support import HERE, PAGES, ROOT
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture
+def page():
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_context(offline=True, viewport={"width": 380, "height": 800}).new_page()
+        noise = []
+        page.on("console", lambda message: noise.append(message.text))
+        page.on("request", lambda r: r.is_navigation_request() or noise.append(r.url))
+        yield page
+        browser.close()
+    assert noise == []
+
+
+def test_the_page_tells_the_finding_and_keeps_text_as_text(work, page):
+    work.write("m.py", PAGES)
+    work.write("bad.py", f"def build(batch):\n    raise ValueError('</pre>{MARKUP}')")
+    work.write(
+        "m.yaml",
+        f"""
+        device: cpu
+        memory: 64MiB
+        environments:
+          <b>old: {{{HERE}, env: {{MIB_PER_SAMPLE: 6}}}}
+          "{MARKUP}": {{{HERE}, env: {{MIB_PER_SAMPLE: 12}}}}
+        models:
+          "{{{{ 7*7 }}}}": {{use: m.py}}
+          bad: {{use: bad.py, limit: 1}}
+        """,
+    )
+    work.sweep(code=3)
+    page.goto((work.folder / "out/report.html").as_uri())
+    headline = f"The largest batch of {{{{ 7*7 }}}} fell from 10 in <b>old to 5 in {MARKUP}"
+    assert page.inner_text("h1").startswith(headline)
+    assert page.locator("img, script, b").count() == 0
+    assert "Measured on a CPU" in page.inner_text("header")
+    assert "regression -50%" in page.inner_text(".grid")
+    assert f"ValueError: </pre>{MARKUP}" in page.inner_text(".grid")
+    bars = [bar.bounding_box()["width"] for bar in page.locator("svg .bar rect").all()]
+    assert len(bars) == 2
+    assert max(bars) / min(bars) == pytest.approx(2, rel=0.05)
+    assert page.locator("svg .budget path").count() == 1
+    trials = sum(len(cell["trials"]) for cell in work.results()["cells"])
+    assert page.locator(".trials tbody tr").count() == trials
+    assert "$MIB_PER_SAMPLE" in page.inner_text(".differences")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_stored_run_of_format_1_opens_whole(work):
+    stored = ROOT / "tests/stored/format-1.json"
+    work.run("report", stored, "--out", "out")
+    assert "The largest batch of direct_call fell" in work.report()
+    assert contains(load(stored).model_dump(mode="json"), json.loads(stored.read_bytes()))
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], part[key]) for key in part)
+    if isinstance(part, list):
+        return all(contains(*pair) for pair in zip(whole, part, strict=True))
+    return whole == part

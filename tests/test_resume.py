@@ -1,0 +1,142 @@
+"""The same command goes on where it stopped, and measures again only what is stale."""
+
+import json
+import signal
+
+import pytest
+
+from support import HERE, has_ended, wait_for
+
+MODEL = """
+import os, time
+
+def build(batch):
+    from parts import helper
+    with open("log", "a") as log:
+        print(os.environ["NAME"], batch, os.getpid(), file=log)
+    while batch > 2 and os.path.exists("hold"):
+        time.sleep(0.05)
+    return lambda: b"x" * (batch * helper.MIB * 2**20)
+"""
+MATRIX = f"""
+device: cpu
+memory: 64MiB
+environments:
+  a: {{{HERE}, env: {{NAME: a}}}}
+  b: {{{HERE}, env: {{NAME: b}}}}
+models:
+  m: {{use: m.py}}
+"""
+
+
+@pytest.fixture
+def work(work):
+    work.write("m.py", MODEL)
+    work.write("parts/helper.py", "MIB = 6")
+    work.write("m.yaml", MATRIX)
+    return work
+
+
+def trials(work):
+    """Takes the trials that ran since the last call, as (environment, size, pid)."""
+    log = work.write("log", "") if not (work.folder / "log").exists() else work.folder / "log"
+    rows = [line.split() for line in log.read_text().splitlines()]
+    log.write_text("")
+    return [(name, int(size), int(pid)) for name, size, pid in rows]
+
+
+def measured(work):
+    return {name for name, _, _ in trials(work)}
+
+
+def test_only_what_changed_is_measured_again(work):
+    first = work.sweep()
+    assert measured(work) == {"a", "b"}
+    assert work.sweep() == first
+    work.write("m.yaml", "threshold: 10%\n" + MATRIX)
+    work.sweep()
+    assert measured(work) == set()
+    work.write("m.yaml", MATRIX.replace("NAME: b", "NAME: c"))
+    work.sweep()
+    assert measured(work) == {"c"}
+    kept = json.loads((work.folder / "out/superseded/results-1.json").read_bytes())
+    assert kept["cells"] == first["cells"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "largest"),
+    [
+        ("parts/helper.py", "MIB = 9", 7),
+        ("m.py", MODEL.replace("helper.MIB", "12"), 5),
+        ("m.yaml", MATRIX.replace("64MiB", "40MiB"), 6),
+    ],
+)
+def test_an_edit_makes_trials_stale(work, file, text, largest):
+    assert work.sweep().cell("m@a")["max"] == 10
+    work.write(file, text)
+    assert [cell["max"] for cell in work.sweep()["cells"]] == [largest, largest]
+
+
+def test_a_stale_cell_is_dropped_even_when_it_is_not_selected(work):
+    work.sweep()
+    work.write("parts/helper.py", "MIB = 9")
+    results = work.sweep("--env", "a")
+    assert ([cell["id"] for cell in results["cells"]], results["comparisons"]) == (["m@a"], [])
+
+
+def test_a_run_from_another_device_is_stale(work):
+    results = work.sweep()
+    trials(work)
+    for record in (*results["environments"].values(), *results["cells"]):
+        record["conditions"] = "of another processor"
+    work.write("out/results.json", json.dumps(results))
+    work.sweep()
+    assert measured(work) == {"a", "b"}
+
+
+def test_without_out_an_unfinished_run_is_resumed_and_a_finished_one_is_left(work):
+    work.run("sweep", "m.yaml", "--env", "a")
+    assert measured(work) == {"a"}
+    work.run("sweep", "m.yaml")
+    assert measured(work) == {"b"}
+    assert len(list(work.folder.glob("results/*"))) == 1
+    work.run("sweep", "m.yaml")
+    assert len(list(work.folder.glob("results/*/report.html"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("how", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+)
+def test_an_interrupted_sweep_leaves_no_worker_and_loses_no_trial(work, how, code):
+    hold, log = work.write("hold", ""), work.write("log", "")
+    with work.start("sweep", "m.yaml", "--out", "out", "--jobs", "1") as process:
+        wait_for(lambda: len(log.read_text().splitlines()) == 2)
+        assert "Another sweep" in work.run("sweep", "m.yaml", "--out", "out", code=2)
+        process.send_signal(how)
+        process.communicate()
+    assert process.returncode == code
+    finished, held = trials(work)
+    assert wait_for(lambda: has_ended(held[2]))
+    hold.unlink()
+    assert work.sweep().verdicts() == {"m@b": "unchanged"}
+    assert finished[:2] not in [trial[:2] for trial in trials(work)]
+
+
+def test_a_model_edited_during_a_sweep_is_not_mixed_in(work):
+    work.write("m.py", MODEL + "\nopen(__file__, 'a').write('#')\n")
+    assert "changed during the sweep" in work.run("sweep", "m.yaml", code=2)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "words"),
+    [
+        ("results.json", '{"format": 1, "id', "damaged"),
+        ("results.json", '{"format": 99}', "Upgrade maxbatch"),
+        ("results.json", '{"accuracy": 0.9}', "not a maxbatch run"),
+        ("report.html", "mine", "but no run"),
+    ],
+)
+def test_somebody_elses_file_is_never_overwritten(work, file, text, words):
+    path = work.write(f"out/{file}", text)
+    assert words in work.run("sweep", "m.yaml", "--out", "out", code=2)
+    assert path.read_text() == text

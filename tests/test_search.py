@@ -1,0 +1,155 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maxbatch.measure.growth import exponent
+from maxbatch.measure.search import Reading, Space, search
+from maxbatch.results.format import Outcome, Status
+
+BUDGET = 10**9
+FAILURES = [Outcome.ERROR, Outcome.CRASH, Outcome.TIMEOUT]
+
+spaces = st.builds(
+    Space,
+    budget=st.just(BUDGET),
+    limit=st.integers(8, 70_000),
+    step=st.sampled_from([1, 1, 4, 8]),
+    resolution=st.sampled_from([1, 3, 0.02, 0.2]),
+    linear=st.booleans(),
+)
+# How a peak reads at a share of the edge: truly, misleadingly, or not at all.
+peaks = st.sampled_from(
+    [
+        lambda share: int(BUDGET * (0.2 + 0.7 * share)),
+        lambda share: int(BUDGET * share**4),
+        lambda share: int(BUDGET * 0.01 * share),
+        lambda share: int(BUDGET * share**0.1),
+        lambda share: BUDGET // 2,
+        lambda share: None,
+    ]
+)
+
+
+def run(answer, space, known=()):
+    seen = []
+
+    def probe(size):
+        assert size not in [reading.size for reading in (*known, *seen)]
+        assert size % space.step == 0
+        assert 0 < size <= space.limit
+        seen.append(answer(size))
+        return seen[-1]
+
+    return search(probe, space, known), seen
+
+
+def edge_at(edge, peak=lambda share: None, failure=Outcome.OOM):
+    return lambda size: (
+        Reading(size, Outcome.FIT, peak(size / edge)) if size <= edge else Reading(size, failure)
+    )
+
+
+@given(spaces, st.integers(0, 80_000), peaks)
+def test_finds_the_edge_whatever_the_peaks_say(space, edge, peak):
+    found, seen = run(edge_at(edge, peak), space)
+    if edge < space.step:
+        assert (found.status, found.max, found.first_oom) == (Status.NOTHING_FITS, 0, space.step)
+    elif edge >= space.top:
+        assert (found.status, found.max, found.first_oom) == (Status.AT_LIMIT, space.top, None)
+    else:
+        assert found.status is Status.MEASURED
+        assert found.max <= edge < found.first_oom
+        allowed = space.resolution * (space.step if space.resolution >= 1 else found.max)
+        assert found.first_oom - found.max <= max(allowed, space.step)
+    assert len(seen) <= 2 * math.log2(edge + 2) + 8
+
+
+@given(spaces, st.data())
+def test_any_answers_give_a_bracket_whose_ends_were_run(space, data):
+    def answer(size):
+        outcome = data.draw(st.sampled_from([Outcome.FIT, Outcome.FIT, Outcome.OOM, *FAILURES]))
+        peak = data.draw(st.none() | st.integers(0, BUDGET)) if outcome is Outcome.FIT else None
+        return Reading(size, outcome, peak)
+
+    found, seen = run(answer, space)
+    outcomes = {reading.size: reading.outcome for reading in seen}
+    assert len(seen) < 60
+    assert not found.max or outcomes[found.max] is Outcome.FIT
+    assert (found.first_oom is not None) == (found.status in (Status.MEASURED, Status.NOTHING_FITS))
+    if found.first_oom:
+        assert outcomes[found.first_oom] is Outcome.OOM
+        assert found.max < found.first_oom
+
+
+@given(st.integers(100, 5000), st.randoms(use_true_random=False))
+def test_a_noisy_edge_gives_a_bracket_inside_the_noise(edge, random):
+    def answer(size):
+        return edge_at(edge * random.uniform(0.9, 1.1))(size)
+
+    found, _ = run(answer, Space(BUDGET, 65536))
+    assert found.max <= edge * 1.1
+    assert found.first_oom >= edge * 0.9
+
+
+@given(st.integers(1, 3000), st.sampled_from(FAILURES), peaks)
+def test_another_failure_is_a_limit_and_never_an_oom(edge, failure, peak):
+    found, _ = run(edge_at(edge, peak, failure), Space(BUDGET, 65536, resolution=1))
+    assert (found.status, found.max, found.first_oom) == (Status.LIMITED, edge, None)
+
+
+@given(spaces, st.integers(0, 5000), peaks, st.integers(0, 12))
+def test_a_resumed_search_repeats_nothing_and_ends_the_same(space, edge, peak, done):
+    whole, seen = run(edge_at(edge, peak), space)
+    assert run(edge_at(edge, peak), space, seen[:done]) == (whole, seen[done:])
+
+
+def test_an_oom_below_a_fit_wins():
+    known = [Reading(148, Outcome.FIT), Reading(150, Outcome.OOM), Reading(156, Outcome.FIT)]
+    found, seen = run(edge_at(0), Space(BUDGET, 1000), known)
+    assert (found.max, found.first_oom, seen) == (148, 150, [])
+
+
+def test_sizes_too_small_for_the_model_are_stepped_over():
+    def answer(size):
+        return Reading(size, Outcome.ERROR) if size < 20 else edge_at(90)(size)
+
+    assert run(answer, Space(BUDGET, 1000))[0].max == 90
+
+
+def test_a_model_that_only_errs_or_runs_out_has_failed():
+    def answer(size):
+        return Reading(size, Outcome.ERROR if size < 20 else Outcome.OOM)
+
+    assert run(answer, Space(BUDGET, 1000))[0].status is Status.FAILED
+
+
+def test_a_failed_import_ends_the_search_at_once():
+    found, seen = run(lambda size: Reading(size, Outcome.ERROR, hopeless=True), Space(BUDGET, 99))
+    assert (found.status, len(seen)) == (Status.FAILED, 1)
+
+
+@pytest.mark.parametrize("edge", [1000, 1001])
+def test_a_required_size_is_never_left_inside_the_bracket(edge):
+    found, _ = run(edge_at(edge), Space(BUDGET, 9999, resolution=0.2, require=1001))
+    assert (found.max >= 1001) == (edge == 1001)
+
+
+@given(st.integers(10, 500))
+def test_true_peaks_save_trials(edge):
+    _, seen = run(
+        edge_at(edge, lambda share: int(BUDGET * (0.2 + 0.75 * share))), Space(BUDGET, 9999)
+    )
+    assert len(seen) <= 9
+
+
+@given(st.sampled_from([1, 2, 3, 4]), st.integers(0, 10**6))
+def test_the_exponent_is_found_beside_a_fixed_part(power, fixed):
+    points = [(size, fixed + int(10**8 * (size / 64) ** power)) for size in (8, 32, 56, 64)]
+    assert exponent(points) == pytest.approx(power, abs=0.1)
+
+
+def test_flat_or_few_peaks_have_no_exponent():
+    assert exponent([(1, 100), (2, 101), (4, 103)]) is None
+    assert exponent([(1, 100), (2, 400)]) is None

@@ -1,0 +1,94 @@
+"""Real TensorFlow under a CPU budget."""
+
+import subprocess
+
+import pytest
+
+from maxbatch import paths
+
+TENSOR = """
+import tensorflow as tf
+
+def build(batch):
+    return lambda: tf.ones([batch, 1024, 1024])
+"""
+
+
+def matrix(work, environments, models, top=""):
+    work.write("m.yaml", f"device: cpu\n{top}\nenvironments: {environments}\nmodels: {models}")
+
+
+def python_of(work, version):
+    matrix(work, f"{{a: {{tensorflow: {version}}}}}", "{fpn: }")
+    return work.run("env", "build", "m.yaml").partition("ready: ")[2].rpartition(" (")[0]
+
+
+def test_one_tensor_of_four_mib_a_sample_under_256(tf_work):
+    tf_work.write("m.py", TENSOR)
+    matrix(tf_work, "{a: {tensorflow: 2.22.1}}", "{m: {use: m.py, memory: 256MiB}}")
+    results = tf_work.sweep()
+    cell = results.cell("m@a")
+    assert (cell["status"], cell["meter"]) == ("measured", "allocator")
+    assert 60 <= cell["max"] <= 63
+    oom = next(trial for trial in cell["trials"] if trial["size"] == cell["first_oom"])
+    assert oom["refused"]["shape"] == [cell["first_oom"], 1024, 1024]
+    assert [proof["result"] for proof in results["environments"]["a"]["proofs"]] == ["holds"]
+
+
+def test_memory_that_the_pool_cannot_see_moves_a_model_to_the_process_meter(tf_work):
+    xla = TENSOR.replace(
+        "lambda: tf.ones([batch, 1024, 1024])",
+        "tf.function(lambda: tf.random.normal([batch]), jit_compile=True)",
+    )
+    tf_work.write("xla.py", xla)
+    tf_work.write("plain.py", "def build(batch):\n    return lambda: bytes(batch)")
+    models = "{xla: {use: xla.py, limit: 1}, plain: {use: plain.py, limit: 1}}"
+    matrix(tf_work, "{a: {tensorflow: 2.15.1}}", models, "memory: 256MiB")
+    results = tf_work.sweep()
+    assert [(cell["meter"], cell["max"]) for cell in results["cells"]] == [("process", 1)] * 2
+    assert "it runs XLA" in tf_work.report()
+    assert tf_work.sweep()["cells"] == results["cells"]
+
+
+def test_a_release_that_ignores_the_cap_fails_the_proof(tf_work):
+    tf_work.write("m.py", TENSOR)
+    matrix(tf_work, "{a: {tensorflow: 1.11.0}}", "{m: {use: m.py}}", "meter: allocator")
+    cell = tf_work.sweep(code=3).cell("m@a")
+    assert (cell["status"], cell["trials"]) == ("unavailable", [])
+    assert "does not keep to the allocator meter" in cell["reason"]
+
+
+def test_a_step_that_only_builds_a_graph_is_an_error(tf_work):
+    tf_work.write("m.py", TENSOR)
+    matrix(tf_work, "{a: {tensorflow: 1.11.0}}", "{m: {use: m.py, limit: 1}}")
+    assert "symbolic tensor" in tf_work.sweep(code=3).cell("m@a")["reason"]
+    assert "ignores a cap on its CPU allocator" in tf_work.report()
+
+
+@pytest.mark.parametrize("version", ["1.11.0", "2.22.1"])
+def test_the_reference_models_run(tf_work, version):
+    models = """
+      pixelshuffler: {limit: 1, params: {size: 16, width: 2}}
+      deeplab_aspp: {limit: 1, params: {size: 24, width: 2, bn: inference}}
+      fpn: {limit: 1, params: {size: 32, width: 16, backbone: vgg16, decoder: [old, new]}}
+    """
+    matrix(tf_work, f"{{a: {{tensorflow: {version}}}}}", models, "meter: process")
+    assert [cell["status"] for cell in tf_work.sweep()["cells"]] == ["at_limit"] * 4
+
+
+def test_at_full_size_the_models_have_the_reported_parameter_counts(tf_work):
+    script = """
+import math, deeplab_aspp, pixelshuffler
+for net in pixelshuffler.network(), deeplab_aspp.network(), deeplab_aspp.network("inference"):
+    print(sum(math.prod(weight.shape) for weight in net.trainable_weights))
+"""
+    command = [python_of(tf_work, "2.22.1"), "-Bc", script]
+    counts = subprocess.run(command, cwd=paths.MODELS, capture_output=True, check=True).stdout
+    assert list(map(int, counts.split())) == [176_575_171, 3_459_448, 3_459_448]
+
+
+def test_the_worker_and_the_models_are_python_3_6(tf_work):
+    script = "import sys\nfor f in sys.argv[1:]: compile(open(f, 'rb').read(), f, 'exec')"
+    files = [*paths.WORKER.glob("*.py"), *paths.MODELS.glob("*.py")]
+    done = subprocess.run([python_of(tf_work, "1.11.0"), "-c", script, *files], check=False)
+    assert done.returncode == 0
