@@ -11,6 +11,7 @@
 #   "py-rattler>=0.30",
 #   "pydantic>=2.11",
 #   "pygal>=3.1",
+#   "pytest-benchmark>=5.1",
 #   "pyyaml>=6",
 #   "rich>=14",
 #   "uv>=0.14",
@@ -21,6 +22,7 @@
 import contextlib
 import os
 import sys
+import time
 from pathlib import Path
 
 import nox
@@ -82,3 +84,20 @@ def tests(session: nox.Session) -> None:
     """Run the tests, on real TensorFlow."""
     install(session, "tests")
     session.run("pytest", *(session.posargs or ["--numprocesses=3"]))
+
+
+@nox.session(default=False)
+def cases(session: nox.Session) -> None:
+    """Reproduce the upstream cases on a CPU and check what they show. Takes over an hour."""
+    install(session, "tests")
+    folder = os.environ.get("MAXBATCH_CASES", f"results/cases-{time.strftime('%Y%m%d-%H%M%S')}")
+    session.log(f"The runs go to {folder}. To resume them, set MAXBATCH_CASES to it.")
+    arguments = ["tests/long/test_cases.py", "-v", "-rP", *session.posargs]
+    session.run("pytest", *arguments, env={"MAXBATCH_CASES": folder})
+
+
+@nox.session(default=False)
+def releases(session: nox.Session) -> None:
+    """Build every TensorFlow minor from 1.11 on, and run one trial in each."""
+    install(session, "tests")
+    session.run("pytest", "tests/long/test_releases.py", "-v", "-rP", *session.posargs)

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from maxbatch import paths
+
 
 @contextlib.contextmanager
 def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int]:
@@ -21,3 +23,13 @@ def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def take_turn(*, alone: bool = False) -> Iterator[None]:
+    """Heavy work goes in this block, so that no sweep does any while another times a step."""
+    folder = paths.cache() / "locks"
+    with contextlib.ExitStack() as stack:
+        with lock(folder / "turnstile"):  # or a stream of sharers would never let a timer in
+            stack.enter_context(lock(folder / "machine", shared=not alone))
+        yield

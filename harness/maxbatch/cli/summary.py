@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from maxbatch.report import words
+from maxbatch.report import findings, words
 from maxbatch.results.format import Run, Verdict
 from maxbatch.units import show_bytes
 
@@ -32,36 +32,30 @@ _STYLES = {
 
 
 def print_summary(console: Console, run: Run, report: Path) -> None:
-    cells = {cell.id: cell for cell in run.cells}
-    verdicts = defaultdict(list)
-    for comparison in run.comparisons:
-        before, after = cells[comparison.before.cell], cells[comparison.after.cell]
-        parts = [
-            comparison.verdict.replace("_", " "),
-            words.change_label(comparison, before, after),
-        ]
-        parts += [f"against {before.model}"] if before.model != after.model else []
-        verdicts[after.id].append(
-            Text(" ".join(filter(None, parts)), _STYLES.get(comparison.verdict, "yellow"))
-        )
+    told = findings.tell(run)
+    verdicts: dict[tuple[str, str], list[Text]] = defaultdict(list)
+    for each in told:
+        verdict = each.comparison.verdict
+        parts = [verdict.replace("_", " "), each.change]
+        parts += [f"against {each.against}"] if each.against != run.baseline else []
+        text = Text(" ".join(filter(None, parts)), _STYLES.get(verdict, "yellow"))
+        verdicts[each.after.id, each.comparison.metric].append(text)
     table = Table(box=box.SIMPLE_HEAD if console.is_terminal else None)
-    for heading in ("model", "environment", "budget", "max", "first OOM", "verdict"):
-        table.add_column(
-            heading, overflow="fold", justify="right" if heading in ("max", "first OOM") else "left"
-        )
+    for heading in ("model", "environment", "budget", "result", "verdict"):
+        table.add_column(heading, overflow="fold")
     for cell in run.cells:
-        missed = [Text(f"misses the required {cell.require}", "bold red")] * cell.misses_requirement
-        table.add_row(
-            cell.model,
-            cell.environment,
-            f"{show_bytes(cell.budget_bytes)} {cell.device.upper()}",
-            words.size_label(cell),
-            str(cell.first_oom or ""),
-            Text("; ").join([*verdicts[cell.id], *missed]),
-        )
+        if cell.misses_requirement:
+            verdicts[cell.id, "max"].append(Text(f"misses the required {cell.require}", "bold red"))
+        budget = f"{show_bytes(cell.budget_bytes)} {cell.device.upper()}"
+        for metric, label in words.labels(cell).items():
+            result = f"{cell.search} {label}" if metric == "max" and cell.max else label
+            verdict_text = Text("; ").join(verdicts[cell.id, metric])
+            table.add_row(cell.model, cell.environment, budget, result, verdict_text)
     console.print(table)
-    for sentence in [sentence for _, sentence in words.findings(run)] or [words.headline(run)]:
-        console.print(sentence, soft_wrap=not console.is_terminal)
+    for line in [each.sentence for each in findings.changes(told)] or [
+        findings.headline(run, told)
+    ]:
+        console.print(line, soft_wrap=not console.is_terminal)
     console.print(f"Report: {report}", soft_wrap=True)
 
 

@@ -18,6 +18,10 @@ def obstacle(before: Cell, after: Cell) -> str | None:
     for cell in (before, after):
         if not cell.status.has_result:
             return f"{cell.id} has no result: {cell.status}."
+    return unlike(before, after)
+
+
+def unlike(before: Cell, after: Cell) -> str | None:
     for field, words in _MUST_MATCH.items():
         if getattr(before, field) != getattr(after, field):
             return f"They were measured with different {words}."

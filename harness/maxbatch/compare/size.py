@@ -3,17 +3,10 @@
 from dataclasses import dataclass
 
 from maxbatch.compare.conditions import obstacle
+from maxbatch.compare.finding import Finding
 from maxbatch.results.format import Cell, Outcome, Verdict
 
 WITNESS_RUNS = 3
-
-
-@dataclass(frozen=True)
-class Finding:
-    verdict: Verdict
-    change: float | None = None
-    witness: int | None = None
-    reason: str = ""
 
 
 @dataclass(frozen=True)

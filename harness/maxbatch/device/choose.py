@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from maxbatch.device import host
 from maxbatch.device.nvml import Card, NoGpuError, find_card
 from maxbatch.errors import UserError
+from maxbatch.matrix.specs import ModelSpec
 from maxbatch.matrix.values import SMALLEST_BUDGET, Memory
 from maxbatch.results.format import DeviceKind, Gpu, Machine
 from maxbatch.units import GIB, MIB, show_bytes
@@ -71,8 +72,18 @@ class Device:
         share = int(self.card.total_bytes * (memory.share or 0)) // MIB * MIB
         return memory.size or max(share, SMALLEST_BUDGET)
 
+    def model_budget(self, model: ModelSpec) -> int:
+        if not (model.command and self.card):
+            return self.budget(model.memory)
+        if model.memory and model.memory.share != 1:
+            raise UserError(
+                f"{model.name}: a command on a GPU gets the whole card, since nothing can hold it "
+                f"to {model.memory}. Remove 'memory', or give this model 'memory: 100%'."
+            )
+        return _whole(self.card, pool=False)
+
     def check_room(self, budget: int) -> None:
-        free = self.card.free_bytes - _CONTEXT if self.card else host.free_memory()
+        free = self.card.free_bytes if self.card else host.free_memory()
         if budget > free:
             raise UserError(
                 f"The budget of {show_bytes(budget)} is more than the {show_bytes(max(free, 0))} "
@@ -81,13 +92,15 @@ class Device:
             )
 
 
-def _whole(card: Card) -> int:
+def _whole(card: Card, *, pool: bool = True) -> int:
     if card.free_bytes < card.total_bytes * 0.75:
         raise UserError(
             f"Only {show_bytes(card.free_bytes)} of the {card.name}'s "
             f"{show_bytes(card.total_bytes)} is free, so the whole card cannot be the budget. "
             "Free it, or set 'memory'."
         )
+    if not pool:
+        return card.free_bytes // _GRAIN * _GRAIN
     major = card.capability[0]
     reserve = _RESERVE_MIB.get(major, _RESERVE_MIB_OLDER if major < 7 else _RESERVE_MIB_NEWER)
     return max((card.free_bytes - _CONTEXT - reserve * MIB) // _GRAIN, 1) * _GRAIN

@@ -1,6 +1,8 @@
 """The GPU, as the driver describes it."""
 
+import contextlib
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +43,18 @@ def find_card() -> Card:
         )
     except pynvml.NVMLError as error:
         raise NoGpuError(f"the NVIDIA driver gives no usable card ({error})") from None
+    finally:
+        pynvml.nvmlShutdown()
+
+
+@contextlib.contextmanager
+def gauge(card: Card) -> Iterator[Callable[[], int]]:
+    """Reads how much more of the card is in use than on entry. Containers hide whose it is."""
+    pynvml.nvmlInit()
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByUUID(card.uuid)
+        free = pynvml.nvmlDeviceGetMemoryInfo(handle).free
+        yield lambda: max(int(free - pynvml.nvmlDeviceGetMemoryInfo(handle).free), 0)
     finally:
         pynvml.nvmlShutdown()
 

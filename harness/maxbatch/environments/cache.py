@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from maxbatch import paths
-from maxbatch.locks import lock
+from maxbatch.locks import lock, take_turn
 from maxbatch.results.store import write_whole
 
 MANIFEST = "maxbatch.json"
@@ -53,7 +53,8 @@ def lease(key: str, build: Callable[[Path, int], dict[str, object]]) -> Iterator
             if not ((folder / MANIFEST).exists() and (folder / "bin/python").exists()):
                 _delete(folder)
                 try:
-                    write_whole(folder / MANIFEST, json.dumps(build(folder, held)))
+                    with take_turn():
+                        write_whole(folder / MANIFEST, json.dumps(build(folder, held)))
                 except Exception:
                     _delete(folder)
                     raise

@@ -46,14 +46,26 @@ def expand_model(
             command=tuple(entry.command) if entry.command else None,
             params={key[1]: value for key, value in chosen.items() if key[0] == "params"},
             memory=chosen.get(("memory",)),
-            measure=tuple(entry.measure),
+            measure=tuple(dict.fromkeys(entry.measure)),
             search=entry.search,
             step=entry.step,
             limit=entry.limit,
             timeout=entry.timeout,
+            duration=entry.duration,
             require=entry.require,
+            size=chosen.get(("params", entry.search), 1 if _has_no_size(entry) else None),
             compared_with=first if first != name else None,
         )
+
+
+def _placeholders(entry: ModelEntry) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(PLACEHOLDER.findall("\0".join(entry.command or ()))))
+
+
+def _has_no_size(entry: ModelEntry) -> bool:
+    """A command that is only followed or timed need not take one."""
+    sized = "max" in entry.measure or entry.require or entry.search in _placeholders(entry)
+    return bool(entry.command) and not sized
 
 
 def _check_sizes(document: Document, where: Where, entry: ModelEntry) -> None:
@@ -65,6 +77,9 @@ def _check_sizes(document: Document, where: Where, entry: ModelEntry) -> None:
     for name in {"batch", entry.search} & entry.params.keys():
         if not all(type(size) is int and size > 0 for size in entry.params[name].options):
             document.fail((*where, "params", name), f"'{name}' takes a whole number from 1 up.")
+    if "leak" in entry.measure and entry.duration > entry.timeout / 2:
+        message = f"a leak is followed for {entry.duration:g} s, over half of 'timeout'."
+        document.fail((*where, "timeout"), f"{message} Raise 'timeout' or lower 'duration'.")
     if entry.compare:
         lists = [name for name, axis in entry.params.items() if len(axis.options) > 1]
         if entry.compare not in lists:
@@ -79,7 +94,9 @@ def _files(
     if entry.command:
         if entry.use:
             document.fail((*where, "use"), "a model has 'use' or 'command'. Remove one.")
-        names = tuple(dict.fromkeys(PLACEHOLDER.findall("\0".join(entry.command))))
+        if "/" in entry.command[0] and not PLACEHOLDER.search(entry.command[0]):
+            existing_path(document, (*where, "command"), folder, entry.command[0])
+        names = _placeholders(entry)
         _check_parameters(document, where, entry, "the command", Signature(names, names))
         return {}
     files = {}
@@ -107,7 +124,8 @@ def _check_parameters(
     document: Document, where: Where, entry: ModelEntry, owner: str, signature: Signature
 ) -> None:
     places = {name: (*where, "params", name) for name in entry.params}
-    places.setdefault(entry.search, (*where, "search"))
+    if not _has_no_size(entry):
+        places.setdefault(entry.search, (*where, "search"))
     for name, place in places.items():
         if not signature.takes(name):
             hint = suggest(name, signature.names)

@@ -128,6 +128,7 @@ class ModelEntry(_Section):
     step: _Whole = 1
     limit: _Whole = 65536
     timeout: Annotated[float, PlainValidator(values.seconds)] = 600
+    duration: Annotated[float, PlainValidator(values.seconds)] = 20
     require: Annotated[int | None, PlainValidator(values.whole)] = None
     compare: _Text = None
 

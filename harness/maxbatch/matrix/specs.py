@@ -53,8 +53,14 @@ class ModelSpec:
     step: int
     limit: int
     timeout: float
+    duration: float
     require: int | None
+    size: int | None  # for leaks and step time, where the matrix fixes it
     compared_with: str | None = None  # the model that has the first value of `compare`
+
+    @property
+    def needs_search(self) -> bool:
+        return "max" in self.measure or self.size is None or self.require is not None
 
 
 @dataclass(frozen=True)

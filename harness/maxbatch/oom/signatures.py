@@ -44,10 +44,16 @@ SIGNATURES = (
     ),
     # cuBLAS (tensorflow#33916) and PyTorch (keras#22339)
     _signature("pool", r"CUBLAS_STATUS_ALLOC_FAILED|CUDA out of memory"),
+    # The CUDA runtime's name and text for error 2
+    _signature(
+        "pool", r"cudaErrorMemoryAllocation|(?i:cuda ?(?:error|malloc)).{0,40}: out of memory"
+    ),
     # PyTorch on a CPU (pytorch#20618)
     _signature("host", r"can't allocate memory: you tried to allocate (?P<bytes>\d+)"),
     # Python and NumPy
     _signature("host", r"^(?:[\w.]*\._Array|_Array)?MemoryError\b"),
+    # strerror(ENOMEM), as C programs print it, and Rust's handler for a refused allocation
+    _signature("host", r"Cannot allocate memory|memory allocation of (?P<bytes>\d+) bytes failed"),
     # C++ (google/in-silico-labeling#3)
     _signature("host", r"std::bad_alloc"),
 )

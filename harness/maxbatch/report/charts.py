@@ -1,6 +1,7 @@
 """Inline SVG, drawn by pygal and coloured by the page's own style sheet."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
@@ -8,16 +9,35 @@ import pygal
 from markupsafe import Markup
 from pygal.etree import etree
 
+from maxbatch.compare.time import stats
 from maxbatch.report.words import size_label
-from maxbatch.results.format import Cell, Outcome
-from maxbatch.units import MIB
+from maxbatch.results.format import Cell
+from maxbatch.units import MIB, show_bytes
 
-WIDTH = 480
+Cells = Mapping[str, Cell]  # by label
+Series = tuple[list[tuple[float, float]], str, dict[str, Any]]  # points, classes, options
+
 COLOURS = 8
-_BARE = {"js": [], "css": [], "show_legend": False, "width": WIDTH, "margin": 12}
 _STYLE = pygal.style.Style(label_font_size=12, major_label_font_size=12, title_font_size=12)
+_COMMON = {"js": [], "css": [], "show_legend": False, "width": 480, "margin": 12, "max_scale": 6}
 
 etree.to_etree()  # the same output with and without lxml
+
+
+@dataclass(frozen=True)
+class Figure:
+    svg: Markup
+    caption: str = ""
+    needs_legend: bool = True
+
+
+def colour(index: int) -> str:
+    return f"colour-{index % COLOURS}"
+
+
+def figures(cells: Cells) -> list[Figure]:
+    drawn = (draw(cells) for draw in (_bars, _peaks, _leaks, _times))
+    return [figure for figure in drawn if figure]
 
 
 def _svg(chart: Any, description: str, classes: Sequence[str]) -> Markup:
@@ -35,64 +55,92 @@ def _svg(chart: Any, description: str, classes: Sequence[str]) -> Markup:
     return Markup(ElementTree.tostring(root, encoding="unicode"))
 
 
-def colour(index: int) -> str:
-    return f"colour-{index % COLOURS}"
+def _plot(series: Sequence[Series], x_title: str, y_title: str, least_top: float = 0) -> Markup:
+    xs, ys = zip(*(point for points, _, _ in series for point in points), strict=True)
+    chart = pygal.XY(
+        **_COMMON,
+        style=_STYLE,
+        height=270,
+        range=(min(0, *ys), max(least_top, *ys) * 1.05),
+        xrange=(0, max(xs) * 1.02),
+        x_title=x_title,
+        y_title=y_title,
+        **({"order_min": 0} if max(least_top, *ys) > 5 else {}),
+    )
+    for points, _, options in series:
+        chart.add("", points, **options)
+    return _svg(chart, f"{y_title} against {x_title}", [classes for _, classes, _ in series])
 
 
-def bar_chart(cells: Mapping[str, Cell]) -> Markup | None:
-    """The largest size of each cell, under its label."""
+def _bars(cells: Cells) -> Figure | None:
     rows = [(i, label, c) for i, (label, c) in enumerate(cells.items()) if c.max is not None]
     largest = max((cell.max or 0 for _, _, cell in rows), default=0)
     if not largest:
         return None
     rows.reverse()  # pygal draws upwards
-    search = rows[0][2].search
+    title = f"largest {rows[0][2].search} that fits"
     chart = pygal.HorizontalBar(
-        **_BARE,
+        **_COMMON,
         style=_STYLE,
         height=70 + 40 * len(rows),
         range=(0, largest),
         order_min=0,
-        max_scale=6,
         truncate_label=-1,
-        x_title=f"largest {search} that fits",
+        x_title=title,
     )
     chart.x_labels = [f"{_shorten(label)}: {size_label(cell)}" for _, label, cell in rows]
     chart.add("", [{"value": cell.max, "node": {"class": colour(i)}} for i, _, cell in rows])
-    return _svg(chart, f"Largest {search} of each cell", [""])
+    return Figure(_svg(chart, title, [""]), needs_legend=False)
 
 
 def _shorten(label: str) -> str:
     return label if len(label) <= 26 else f"…{label[-25:]}"
 
 
-def memory_chart(cells: Mapping[str, Cell]) -> Markup | None:
-    """Peaks against size. A size that ran out of memory is a ring on the budget's line."""
+def _peaks(cells: Cells) -> Figure | None:
+    """A size that ran out of memory is a ring on the budget's line."""
     first = next(iter(cells.values()))
     budget = first.budget_bytes / MIB
-    series: list[tuple[list[tuple[float, float]], str, dict[str, Any]]] = []
+    lines: list[Series] = []
+    rings: list[Series] = []
     for index, cell in enumerate(cells.values()):
-        peaks = {t.size: t.peak_bytes / MIB for t in cell.trials if t.peak_bytes is not None}
-        if peaks:
-            series.append((sorted(peaks.items()), colour(index), {"dots_size": 3}))
+        trials = [t for t in cell.trials if t.purpose in ("search", "witness")]
+        if peaks := {t.size: t.peak_bytes / MIB for t in trials if t.peak_bytes is not None}:
+            lines.append((sorted(peaks.items()), colour(index), {"dots_size": 3}))
         if cell.first_oom:
             ring = {"stroke": False, "dots_size": 5}
-            series.append(([(cell.first_oom, budget)], f"oom {colour(index)}", ring))
-    if not any(t.outcome is Outcome.FIT and t.peak_bytes for c in cells.values() for t in c.trials):
+            rings.append(([(cell.first_oom, budget)], f"oom {colour(index)}", ring))
+    if not lines:
         return None
-    widest = max(size for points, _, _ in series for size, _ in points) * 1.05
-    series.insert(0, ([(0, budget), (widest, budget)], "budget", {"show_dots": False}))
-    chart = pygal.XY(
-        **_BARE,
-        style=_STYLE,
-        height=270,
-        range=(0, budget * 1.05),
-        xrange=(0, widest),
-        order_min=0,
-        max_scale=6,
-        x_title=first.search,
-        y_title="peak, MiB",
-    )
-    for points, _, options in series:
-        chart.add("", points, **options)
-    return _svg(chart, f"Peak memory against {first.search}", [name for _, name, _ in series])
+    widest = max(size for points, _, _ in lines + rings for size, _ in points) * 1.04
+    cap: Series = [(0, budget), (widest, budget)], "budget", {"show_dots": False}
+    caption = f"○ out of memory ╌ budget, {show_bytes(first.budget_bytes)}"
+    return Figure(_plot([cap, *lines, *rings], first.search, "peak, MiB"), caption)
+
+
+def _leaks(cells: Cells) -> Figure | None:
+    series: list[Series] = []
+    for index, cell in enumerate(cells.values()):
+        for trial in cell.trials_for("leak"):
+            if cell.leak and trial.size == cell.leak.size and (samples := trial.samples):
+                memory = samples.device if cell.leak.memory == "device" else samples.resident
+                points = [
+                    (x, (y - memory[0]) / MIB) for x, y in zip(samples.at, memory, strict=False)
+                ]
+                series += [(points, colour(index), {"show_dots": False})] if points else []
+    if not series:
+        return None
+    unit = "second" if next(iter(cells.values())).command else "step"
+    return Figure(_plot(series, unit, "growth, MiB", least_top=16), "a line for each process")
+
+
+def _times(cells: Cells) -> Figure | None:
+    series: list[Series] = []
+    for index, cell in enumerate(cells.values()):
+        size = cell.time.size if cell.time else None
+        runs = [t.step_seconds for t in cell.trials if t.step_seconds and t.size == size]
+        points = [(float(n), stats(seconds).median * 1000) for n, seconds in enumerate(runs, 1)]
+        series += [(points, colour(index), {"dots_size": 3})] if points else []
+    if not series:
+        return None
+    return Figure(_plot(series, "process", "step, ms"), "the median of each process")

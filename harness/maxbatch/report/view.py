@@ -3,17 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from markupsafe import Markup
-
-from maxbatch.report import charts, words
-from maxbatch.results.format import Cell, Comparison, Environment, Outcome, Run, Trial
-
-
-@dataclass(frozen=True)
-class Judged:
-    comparison: Comparison
-    against: str
-    change: str
+from maxbatch.report import charts
+from maxbatch.report.findings import Told
+from maxbatch.results.format import Cell, Environment, Outcome, Run, Trial
 
 
 @dataclass(frozen=True)
@@ -21,12 +13,12 @@ class Entry:
     cell: Cell
     anchor: str
     colour: str
-    judged: list[Judged]
+    told: list[Told]
 
     @property
     def last_failure(self) -> Trial | None:
         """The trial that shows why the cell goes no higher."""
-        failures = [t for t in self.cell.trials_for("search") if t.outcome is not Outcome.FIT]
+        failures = [t for t in self.cell.trials if t.outcome is not Outcome.FIT]
         above = [trial for trial in failures if trial.size > (self.cell.max or 0)]
         return min(above, key=lambda trial: trial.size, default=None)
 
@@ -36,8 +28,7 @@ class Row:
     model: str
     first: Cell
     entries: dict[str, Entry]  # by environment
-    bars: Markup | None
-    memory: Markup | None
+    figures: list[charts.Figure]
 
 
 @dataclass(frozen=True)
@@ -46,15 +37,10 @@ class Difference:
     values: list[str]  # one for each environment
 
 
-def rows(run: Run) -> list[Row]:
-    cells = {cell.id: cell for cell in run.cells}
+def rows(run: Run, told: list[Told]) -> list[Row]:
     judged = defaultdict(list)
-    for comparison in run.comparisons:
-        before, after = cells[comparison.before.cell], cells[comparison.after.cell]
-        against = before.environment if before.model == after.model else before.model
-        judged[after.id].append(
-            Judged(comparison, against, words.change_label(comparison, before, after))
-        )
+    for each in told:
+        judged[each.after.id].append(each)
     entries: dict[str, dict[str, Entry]] = defaultdict(dict)
     for number, cell in enumerate(run.cells, 1):
         row = entries[cell.model]
@@ -67,7 +53,7 @@ def rows(run: Run) -> list[Row]:
 def _row(model: str, entries: dict[str, Entry]) -> Row:
     cells = {name: entry.cell for name, entry in entries.items()}
     first = next(iter(cells.values()))
-    return Row(model, first, entries, charts.bar_chart(cells), charts.memory_chart(cells))
+    return Row(model, first, entries, charts.figures(cells))
 
 
 def differences(environments: dict[str, Environment]) -> list[Difference]:

@@ -1,8 +1,7 @@
-"""Results in plain sentences, for the terminal and the report alike."""
+"""What was measured in one cell, in plain words, for the terminal and the report alike."""
 
-from maxbatch.compare.size import WITNESS_RUNS, change_range
-from maxbatch.results.format import Cell, Comparison, Environment, Run, Status, Verdict
-from maxbatch.units import show_bytes, show_change
+from maxbatch.results.format import Cell, Environment, Status
+from maxbatch.units import show_bytes, show_duration
 
 _FRAMEWORKS = {
     "tensorflow": "TensorFlow",
@@ -12,8 +11,6 @@ _FRAMEWORKS = {
     "keras": "Keras",
     "keras-nightly": "Keras",
 }
-# A range wider than this says more than the single figure does.
-_WIDE_RANGE = 0.1
 
 
 def device_label(cell: Cell) -> str:
@@ -25,7 +22,7 @@ def size_label(cell: Cell) -> str:
     if cell.status in (Status.AT_LIMIT, Status.LIMITED):
         return f"≥ {cell.max}"
     if cell.status is Status.MEASURED:
-        return str(cell.max)
+        return str(cell.max or "")
     return cell.status.replace("_", " ")
 
 
@@ -61,80 +58,67 @@ def stack(environment: Environment) -> str:
     return ", ".join(parts) or (f"Python {environment.python}" if environment.python else "")
 
 
-def change_label(comparison: Comparison, before: Cell, after: Cell) -> str:
-    """The change with its doubt, or nothing where a figure would mislead."""
-    if comparison.change is None:
-        return ""
-    change = show_change(comparison.change)
-    span = change_range(before, after)
-    if comparison.verdict in (Verdict.REGRESSION, Verdict.IMPROVEMENT):
-        if span is None:
-            return change if after.max == 0 else f"{change} or more"
-        if span[1] - span[0] > _WIDE_RANGE:
-            return f"{change} (between {show_change(span[0])} and {show_change(span[1])})"
-    return change if span else ""
-
-
-def _side(run: Run, cell: Cell, other: Cell) -> str:
-    size = f"{'at least ' if cell.first_oom is None else ''}{cell.max or 'none'}"
-    if cell.environment == other.environment:
-        return f"{size} with {cell.model}"
-    mine, theirs = (stack(run.environments[c.environment]) for c in (cell, other))
-    return f"{size} in {cell.environment}" + (f" ({mine})" if mine != theirs else "")
-
-
-def finding(run: Run, comparison: Comparison, before: Cell, after: Cell) -> str:
-    """A regression or an improvement, in one sentence."""
-    subject = f"of {after.model}" if before.model == after.model else f"in {after.environment}"
-    verb = "fell" if comparison.verdict is Verdict.REGRESSION else "rose"
-    change = change_label(comparison, before, after)
-    device = f"{'a' if after.device == 'cpu' else 'the'} {device_label(after)}"
-    return (
-        f"The largest {after.search} {subject} {verb} from {_side(run, before, after)} to "
-        f"{_side(run, after, before)}{f', a change of {change}' if change else ''}, "
-        f"under {show_bytes(after.budget_bytes)} on {device}."
-    )
-
-
-def findings(run: Run) -> list[tuple[Comparison, str]]:
-    """Regressions and then improvements, the largest first."""
-    cells = {cell.id: cell for cell in run.cells}
-    changes = [c for c in run.comparisons if c.verdict in (Verdict.REGRESSION, Verdict.IMPROVEMENT)]
-    changes.sort(key=lambda c: (c.verdict is not Verdict.REGRESSION, -abs(c.change or 0)))
-    return [(c, finding(run, c, cells[c.before.cell], cells[c.after.cell])) for c in changes]
-
-
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def headline(run: Run) -> str:
-    if found := findings(run):
-        return found[0][1]
-    where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
-    if len(run.cells) == 1:
-        return f"{run.cells[0].id}, {where}: {cell_summary(run.cells[0]).splitlines()[0]}"
-    total = len(run.comparisons)
-    unchanged = sum(c.verdict is Verdict.UNCHANGED for c in run.comparisons)
-    if not total:
-        measured = sum(cell.status.has_result for cell in run.cells)
-        return (
-            f"Nothing was compared: {measured} of {count(len(run.cells), 'cell')} measured {where}."
-        )
-    if not unchanged:
-        return f"No verdict: none of {count(total, 'comparison')} {where} could be decided."
-    sentence = (
-        f"No change of {run.threshold * 100:g}% or more in {count(unchanged, 'comparison')} {where}"
+def leak_label(cell: Cell) -> str:
+    leak = cell.leak
+    if leak is None or leak.verdict != "leak":
+        return "" if leak is None else "no leak" if leak.verdict == "none" else "leak unclear"
+    rate = leak.bytes_per_step or leak.bytes_per_second or 0
+    return f"leaks {show_bytes(rate)} a {'second' if cell.command else 'step'}"
+
+
+def leak_summary(cell: Cell) -> str:
+    leak, unit = cell.leak, "second" if cell.command else "step"
+    if leak is None or leak.low is None or leak.high is None:
+        return f"{leak_label(cell)}: {(leak and leak.reason) or f'too few {unit}s to tell'}"
+    runs = [t.samples.at[-1] for t in cell.trials_for("leak") if t.samples and t.size == leak.size]
+    memory = "resident" if leak.memory == "resident" else "GPU" if cell.command else "pool"
+    text = (
+        f"{leak_label(cell)} at {cell.search} {leak.size} ({memory} memory grew by "
+        f"{show_bytes(leak.low)} to {show_bytes(leak.high)} a {unit}, in {len(runs)} processes of "
+        f"{count(round(min(runs)), unit)} or more)"
     )
-    return sentence + (
-        f"; {total - unchanged} more could not be decided." if total > unchanged else "."
-    )
+    if leak.ran_out_at:
+        text += f"; the budget was gone at {unit} {leak.ran_out_at:,}"
+    elif leak.exhausted_at:
+        text += f"; at that rate the budget is gone near {unit} {leak.exhausted_at:,}"
+    return f"{text}. {leak.reason}" if leak.reason else text
 
 
-def witness(comparison: Comparison) -> str:
-    sides = [comparison.before.cell, comparison.after.cell]
-    better, worse = sides if comparison.verdict is Verdict.REGRESSION else reversed(sides)
-    return (
-        f"Witness: {comparison.witness} fitted {WITNESS_RUNS} times out of {WITNESS_RUNS} in "
-        f"{better}, and ran out of memory {WITNESS_RUNS} times out of {WITNESS_RUNS} in {worse}."
+def time_label(cell: Cell) -> str:
+    if cell.time is None or cell.time.median is None:
+        return "" if cell.time is None else "not timed"
+    return show_duration(cell.time.median)
+
+
+def time_summary(cell: Cell) -> str:
+    time = cell.time
+    if time is None or not (time.median and time.q1 and time.q3):
+        return f"not timed: {time.reason if time else ''}".removesuffix(": ")
+    text = (
+        f"{'a run' if cell.command else 'a step'} at {cell.search} {time.size} takes "
+        f"{time_label(cell)} (quartiles {show_duration(time.q1)} to {show_duration(time.q3)}, in "
+        f"{time.processes} processes)"
     )
+    batch = time.size if cell.search == "batch" else cell.params.get("batch")
+    if batch and not cell.command:  # a command runs an unknown number of steps
+        text += f", {float(f'{batch / time.median:.3g}'):,.10g} samples a second"
+    return text
+
+
+def summaries(cell: Cell) -> list[str]:
+    """A line for each thing that was measured."""
+    lines = [cell_summary(cell)] if cell.max is not None or not cell.status.has_result else []
+    lines += [leak_summary(cell)] if cell.leak else []
+    return lines + ([time_summary(cell)] if cell.time else []) or [cell.status]
+
+
+def labels(cell: Cell) -> dict[str, str]:
+    """The short answer for each metric that has one."""
+    if not cell.status.has_result:
+        return {"max": size_label(cell)}
+    found = {"max": size_label(cell), "leak": leak_label(cell), "time": time_label(cell)}
+    return {metric: label for metric, label in found.items() if label}

@@ -27,6 +27,7 @@ Lock = Annotated[str, PlainSerializer(_scrubbed_lock)]
 DeviceKind = Literal["cpu", "gpu"]
 Meter = Literal["allocator", "process"]
 Metric = Literal["max", "leak", "time"]
+LeakVerdict = Literal["leak", "none", "inconclusive"]
 Purpose = Literal["search", "witness", "leak", "time"]
 
 
@@ -105,6 +106,14 @@ class Allocation(BaseModel):
     bytes: int | None = None
 
 
+class Samples(BaseModel):
+    """Memory between steps. `at` counts steps, or seconds for a command."""
+
+    at: list[int | float] = []
+    resident: list[int] = []
+    device: list[int] = []  # the pool, or for a command the card; empty without a reading
+
+
 class Trial(BaseModel):
     size: int
     purpose: Purpose
@@ -117,17 +126,37 @@ class Trial(BaseModel):
     refused: Allocation | None = None
     before_build: bool = False
     partner: str | None = None
+    samples: Samples | None = None
+    step_seconds: list[float] = []
 
 
 class Leak(BaseModel):
-    verdict: Literal["leak", "none", "inconclusive"]
+    verdict: LeakVerdict
+    size: int
+    memory: Literal["resident", "device"] = "resident"
     bytes_per_step: float | None = None
+    bytes_per_second: float | None = None
+    low: float | None = None
+    high: float | None = None
+    exhausted_at: int | None = None
+    ran_out_at: int | None = None
+    reason: Text = ""
+
+
+class Timing(BaseModel):
+    size: int
+    median: float | None = None
+    q1: float | None = None
+    q3: float | None = None
+    processes: int = 0
+    reason: Text = ""
 
 
 class Cell(BaseModel):
     id: str
     environment: str
     model: str
+    command: Annotated[list[str], PlainSerializer(_scrubbed)] = []
     params: Values = {}
     search: str = "batch"
     step: int = 1
@@ -145,7 +174,9 @@ class Cell(BaseModel):
     require: int | None = None
     timeout: float
     outside_pool: str = ""
+    duration: float | None = None
     leak: Leak | None = None
+    time: Timing | None = None
     trials: list[Trial] = []
     imports: Values = {}
     conditions: str = ""
@@ -154,6 +185,11 @@ class Cell(BaseModel):
     def trials_for(self, purpose: Purpose, partner: "Cell | None" = None) -> list[Trial]:
         wanted = partner.measurement if partner else None
         return [t for t in self.trials if t.purpose == purpose and t.partner == wanted]
+
+    def step_seconds(self) -> list[float]:
+        """Every timed step, of all processes."""
+        size = self.time.size if self.time else None
+        return [s for trial in self.trials if trial.size == size for s in trial.step_seconds]
 
     @property
     def misses_requirement(self) -> bool:

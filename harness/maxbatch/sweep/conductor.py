@@ -10,12 +10,14 @@ from maxbatch.matrix.specs import Matrix
 from maxbatch.report.html import write_report
 from maxbatch.results.store import load, open_store
 from maxbatch.sweep.lab import Lab
+from maxbatch.sweep.leaks import measure_leaks
 from maxbatch.sweep.meters import prove_budgets, settle_meter
 from maxbatch.sweep.plan import forget_failures, plan_cells
 from maxbatch.sweep.prepare import prepare_environments
 from maxbatch.sweep.progress import Progress
 from maxbatch.sweep.sizes import measure_sizes
 from maxbatch.sweep.start import default_folder, scrubber_for, start_run
+from maxbatch.sweep.timing import measure_times
 from maxbatch.sweep.verdicts import compare_cells
 
 
@@ -33,7 +35,7 @@ def sweep(matrix: Matrix, options: Options, progress: Progress) -> Path:
     if not chosen:
         raise UserError("The matrix excludes every cell that --env and --model select.")
     device = choose_device(matrix.device)
-    budgets = {name: device.budget(model.memory) for name, model in matrix.models.items()}
+    budgets = {name: device.model_budget(model) for name, model in matrix.models.items()}
     device.check_room(max(budgets[spec.model.name] for spec in chosen))
     folder = options.out or default_folder(matrix)
     with open_store(folder, scrubber_for(matrix)) as store, contextlib.ExitStack() as leases:
@@ -65,3 +67,5 @@ def _measure(lab: Lab, leases: contextlib.ExitStack) -> None:
         if not outside_pool:
             break
         lab.outside_pool |= outside_pool  # these start again, under the process meter
+    measure_leaks(lab)
+    measure_times(lab)

@@ -39,15 +39,15 @@ class Lab:
         return {cell.id: cell for cell in self.run.cells}
 
     def budget(self, model: ModelSpec, meter: Meter | None = None) -> Budget:
-        if model.family in self.outside_pool:
+        if model.command or model.family in self.outside_pool:
             meter = "process"
         meter = meter or self.meter or "allocator"
-        return Budget(self.device.kind, meter, self.device.budget(model.memory))
+        return Budget(self.device.kind, meter, self.device.model_budget(model))
 
     @contextlib.contextmanager
-    def workers(self) -> Iterator[ThreadPoolExecutor]:
+    def workers(self, *, sleepers: bool = True) -> Iterator[ThreadPoolExecutor]:
         """Threads that each wait on one trial. Leaving by an exception ends every trial."""
-        with ThreadPoolExecutor(self._job_count()) as pool:
+        with ThreadPoolExecutor(self._job_count(sleepers)) as pool:
             try:
                 yield pool
             except BaseException:
@@ -55,10 +55,10 @@ class Lab:
                 pool.shutdown(cancel_futures=True)
                 raise
 
-    def _job_count(self) -> int:
+    def _job_count(self, sleepers: bool) -> int:
         if self.device.card:
             return 1
         largest = max(footprint(self.budget(spec.model)) for spec in self.chosen)
         # A trial keeps one core busy, except for the 10 s that the pool sleeps before an OOM.
-        wanted = self.jobs or min(host.cores() + (self.meter != "process"), MOST_JOBS)
+        wanted = self.jobs or min(host.cores() + (sleepers and self.meter != "process"), MOST_JOBS)
         return max(1, min(wanted, host.free_memory() // largest))

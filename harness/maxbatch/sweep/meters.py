@@ -32,7 +32,7 @@ def settle_meter(lab: Lab) -> None:
 
 
 def _without_pool(lab: Lab) -> list[str]:
-    used = {spec.environment.name: spec.environment for spec in lab.matrix.cells}
+    used = {spec.environment.name: spec.environment for spec in lab.matrix.cells if spec.model.file}
     found = {
         name: _why_no_pool(spec, lab.run.environments.get(name)) for name, spec in used.items()
     }
@@ -67,7 +67,8 @@ def prove_budgets(lab: Lab) -> None:
     needed = {
         (spec.environment.name, lab.budget(spec.model)): None
         for spec in lab.chosen
-        if spec.environment.name in lab.runners
+        # A command on a GPU has the whole card, and so no budget to prove.
+        if spec.environment.name in lab.runners and not (spec.model.command and lab.device.card)
     }
     with lab.workers() as pool:
         tasks = [

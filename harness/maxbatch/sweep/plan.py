@@ -35,16 +35,18 @@ def _new_cell(lab: Lab, spec: CellSpec, current: Digester) -> Cell:
         id=spec.id,
         environment=spec.environment.name,
         model=model.name,
+        command=list(model.command or ()),
         params=model.params,
         search=model.search,
         step=model.step,
-        model_hash=model_hash(model, current),
+        model_hash=model_hash(model, lab.matrix.folder, current),
         device=budget.device,
         device_name=lab.device.name,
         meter=budget.meter,
         budget_bytes=budget.size,
         threads=lab.device.threads,
         timeout=model.timeout,
+        duration=model.duration,
         outside_pool=lab.outside_pool.get(model.family, ""),
         conditions=conditions(lab, spec, budget, current),
         measurement=secrets.token_hex(6),
@@ -57,5 +59,5 @@ def _reopen(lab: Lab, spec: CellSpec, cell: Cell) -> None:
     proof = find_proof(record, lab.budget(spec.model))
     cell.reason = record.problem or (proof.reason if proof else "")
     cell.status = Status.UNAVAILABLE if cell.reason else Status.UNFINISHED
-    cell.max = cell.first_oom = cell.exponent = None
+    cell.max = cell.first_oom = cell.exponent = cell.leak = cell.time = None
     cell.require = spec.model.require

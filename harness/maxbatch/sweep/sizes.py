@@ -16,10 +16,12 @@ from maxbatch.sweep.trials import OutsidePoolError, run_trial
 def measure_sizes(lab: Lab) -> dict[str, str]:
     """Returns the model families that need the process meter instead, each with its reason."""
     cells = lab.cells()
-    specs = {spec.id: spec for spec in lab.chosen}
+    specs = {spec.id: spec for spec in lab.chosen if spec.model.needs_search}
     pairs = defaultdict(list)
     for pair in lab.matrix.pairs():
-        for member in pair if set(pair) <= specs.keys() else ():
+        for member in (
+            pair if set(pair) <= specs.keys() and "max" in specs[pair[1]].model.measure else ()
+        ):
             pairs[member].append(pair)
     waiting = {name for name in specs if cells[name].status is Status.UNFINISHED}
     outside: dict[str, str] = {}
@@ -68,18 +70,14 @@ def _search(lab: Lab, spec: CellSpec, cell: Cell) -> str | None:
     try:
         edge = search(probe, space, _readings(cell))
     except OutsidePoolError as error:
-        if not lab.device.card:
-            lab.progress.finish(cell.id, f"needs the process meter: {error}")
-            return str(error)
-        with lab.editing():
-            cell.status, cell.reason = Status.FAILED, f"It did not run on the GPU: {error}."
-    else:
-        with lab.editing():
-            cell.status, cell.max, cell.first_oom = edge.status, edge.max, edge.first_oom
-            cell.exponent = None if space.linear else exponent(fitted_peaks(_readings(cell)))
-            for trial in cell.trials_for("search"):
-                if trial.size == edge.stopped_at and trial.outcome is not Outcome.OOM:
-                    cell.reason = f"At {cell.search} {trial.size}: {trial.message}"
+        lab.progress.finish(cell.id, f"needs the process meter: {error}")
+        return str(error)
+    with lab.editing():
+        cell.status, cell.max, cell.first_oom = edge.status, edge.max, edge.first_oom
+        cell.exponent = None if space.linear else exponent(fitted_peaks(_readings(cell)))
+        for trial in cell.trials_for("search"):
+            if trial.size == edge.stopped_at and trial.outcome is not Outcome.OOM:
+                cell.reason = f"At {cell.search} {trial.size}: {trial.message}"
     lab.progress.finish(cell.id, cell_summary(cell))
     return None
 

@@ -9,6 +9,7 @@ from maxbatch.matrix.specs import CellSpec, ModelSpec
 from maxbatch.results.digest import digest, file_digest, guard_secrets
 from maxbatch.results.format import Cell, Outcome, Status
 from maxbatch.sweep.lab import Lab
+from maxbatch.trial.command import named_files
 from maxbatch.trial.outcome import Budget
 from maxbatch.trial.runner import STEPS
 
@@ -28,8 +29,10 @@ def digester() -> Digester:
     return current
 
 
-def model_hash(model: ModelSpec, current: Digester) -> str:
-    return (current(model.file) if model.file else None) or ""
+def model_hash(model: ModelSpec, folder: Path, current: Digester) -> str:
+    if model.file:
+        return current(model.file) or ""
+    return digest(model.command, [current(file) for file in named_files(model, folder)])
 
 
 def conditions(lab: Lab, spec: CellSpec, budget: Budget, current: Digester) -> str:
@@ -37,7 +40,7 @@ def conditions(lab: Lab, spec: CellSpec, budget: Budget, current: Digester) -> s
     model = spec.model
     return digest(
         lab.run.environments[spec.environment.name].conditions,
-        model_hash(model, current),
+        model_hash(model, lab.matrix.folder, current),
         guard_secrets(model.params),
         [model.search, model.step, STEPS],
         [budget.device, budget.meter, budget.size, lab.device.threads],
@@ -60,20 +63,23 @@ def drop_stale(lab: Lab) -> None:
     kept = [c for c in lab.run.cells if c.id in specs and _holds(lab, c, specs[c.id], current)]
     partners = {None, *(cell.measurement for cell in kept)}
     for cell in kept:
-        timeout = specs[cell.id].model.timeout
-        trials = [
-            trial
-            for trial in cell.trials
-            if trial.partner in partners
-            and not (trial.outcome is Outcome.TIMEOUT and timeout > cell.timeout)
-        ]
-        if len(trials) < len(cell.trials):
-            cell.status = Status.UNFINISHED if cell.status is Status.LIMITED else cell.status
-        cell.trials, cell.timeout = trials, timeout
+        _drop_stale_trials(cell, specs[cell.id].model, partners)
     lab.run.cells = kept
     if dropped := before - sum(len(cell.trials) for cell in kept):
         copy = lab.store.set_aside()
         lab.progress.say(f"{dropped} stored trials no longer hold. {copy} keeps them.")
+
+
+def _drop_stale_trials(cell: Cell, model: ModelSpec, partners: set[str | None]) -> None:
+    kept = []
+    for trial in cell.trials:
+        more_time = trial.outcome is Outcome.TIMEOUT and model.timeout > cell.timeout
+        other_window = trial.purpose == "leak" and model.duration != cell.duration
+        if more_time or other_window:
+            cell.status = Status.UNFINISHED
+        elif trial.partner in partners:
+            kept.append(trial)
+    cell.trials, cell.timeout, cell.duration = kept, model.timeout, model.duration
 
 
 def _holds(lab: Lab, cell: Cell, spec: CellSpec, current: Digester) -> bool:

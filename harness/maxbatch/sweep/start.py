@@ -22,6 +22,14 @@ def scrubber_for(matrix: Matrix) -> Scrubber:
     folders |= {s.interpreter.parent.parent: "<python>" for s in environments if s.interpreter}
     named = [pair for spec in environments for pair in spec.variables.items()]
     named += [pair for spec in models for pair in spec.params.items() if isinstance(pair[1], str)]
+    for command in filter(None, (spec.command for spec in models)):
+        # As in `--token=abc` and `--token abc`.
+        words = [word for argument in command for word in argument.split("=", 1)]
+        named += [
+            pair
+            for pair in itertools.pairwise(words)
+            if pair[0].startswith("-") and pair[1][:1] not in "-{"
+        ]
     return Scrubber(folders | {matrix.folder: "<matrix>"}, named)
 
 

@@ -19,9 +19,11 @@ def run_trial(
     lab: Lab, spec: CellSpec, cell: Cell, size: int, purpose: Purpose, partner: Cell | None = None
 ) -> Trial:
     budget = Budget(cell.device, cell.meter, cell.budget_bytes)
-    result = lab.runners[cell.environment].model(spec.model, budget, size, purpose)
+    # A repeat is worth something only if it is not a replay, so each has another seed.
+    seed = 0 if purpose == "search" else 1 + len(cell.trials_for(purpose, partner))
+    result = lab.runners[cell.environment].model(spec.model, budget, size, purpose, seed)
     imports = _check_files(lab, spec, cell, result.imports)
-    if result.outside_pool and purpose == "search" and (lab.device.card or not lab.matrix.meter):
+    if result.outside_pool and purpose == "search" and not lab.matrix.meter:
         raise OutsidePoolError(result.outside_pool)
     result.trial.partner = partner.measurement if partner else None
     with lab.editing():

@@ -33,6 +33,9 @@ class Judgement:
 def resident_peak(ending: Ending) -> int | None:
     """The kernel's high-water mark catches a spike between polls; the polls catch children."""
     marks = [ending.resident, *(e.get("resident_peak") for e in ending.events.values())]
+    # A command's mark has its file pages in it.
+    ends = [e["child_high_water"] for e in ending.events.values() if "child_high_water" in e]
+    marks += [mark - ending.child_files for mark in ends]
     return max((mark for mark in marks if mark is not None), default=None)
 
 
@@ -44,7 +47,11 @@ def judge(ending: Ending, budget: Budget) -> Judgement:
             f"Resident memory passed the budget of {show_bytes(budget.size)}, "
             f"reaching {show_bytes(resident)}.",
         )
-    if "done" in ending.events:
+    if "done" in ending.events or ending.killed == "followed":
+        if budget.device == "gpu" and used_nothing(ending):
+            return Judgement(
+                Outcome.ERROR, "It took no memory on the GPU, so it did not run there."
+            )
         return Judgement(Outcome.FIT)
     if raised := ending.events.get("raised"):
         # A framework logs failed requests that it then works around, so the exception decides.
@@ -56,12 +63,23 @@ def judge(ending: Ending, budget: Budget) -> Judgement:
     if ending.killed == "machine":
         message = "Stopped to protect the machine: memory outside the budget nearly filled it."
         return Judgement(Outcome.CRASH, message, ending.log)
-    if ending.returncode < 0:
+    command = ending.events.get("exited")
+    code = command["code"] if command else ending.returncode
+    if code < 0:
         # Native code aborts, or follows a null pointer, when an allocation is refused.
-        message = f"Killed by signal {-ending.returncode}: {signal.strsignal(-ending.returncode)}."
+        message = f"Killed by signal {-code}: {signal.strsignal(-code)}."
         return _by_evidence(ending.log, budget) or Judgement(Outcome.CRASH, message, ending.log)
-    message = f"Exited with status {ending.returncode} before the steps were done."
+    if command:
+        last_words = ending.log.strip().rpartition("\n")[2]
+        failed = Judgement(Outcome.ERROR, f"Exited with status {code}. {last_words}", ending.log)
+        return _by_evidence(ending.log, budget) or failed
+    message = f"Exited with status {code} before the steps were done."
     return Judgement(Outcome.ERROR, message, ending.log)
+
+
+def used_nothing(ending: Ending) -> bool:
+    """Whether the workload is known to have left the pool, or the card, untouched."""
+    return ending.card == 0 or ending.events.get("done", {}).get("pool_used") is False
 
 
 def _by_evidence(text: str, budget: Budget) -> Judgement | None:

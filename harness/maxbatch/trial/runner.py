@@ -1,17 +1,22 @@
 """Runs trials in one environment."""
 
+import contextlib
+import math
 import re
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from maxbatch.device.choose import Device
+from maxbatch.device.nvml import gauge
 from maxbatch.environments.provide import Ready
+from maxbatch.locks import take_turn
 from maxbatch.matrix.specs import ModelSpec
-from maxbatch.results.format import Outcome, Purpose, Trial
+from maxbatch.results.format import Outcome, Purpose, Samples, Trial
 from maxbatch.results.scrub import Scrubber
-from maxbatch.trial.outcome import Budget, judge, resident_peak
+from maxbatch.trial.command import arguments
+from maxbatch.trial.outcome import Budget, judge, resident_peak, used_nothing
 from maxbatch.trial.variables import STEADY_RESIDENT_MEMORY
 from maxbatch.trial.watch import Ending, Limits, watch
 from maxbatch.units import MIB
@@ -20,10 +25,12 @@ from maxbatch.units import MIB
 STEPS = 3
 # Main memory that a trial takes besides its budget: the framework, the graph, the data.
 OVERHEAD = 1536 * MIB
+TIMING_POLL_SECONDS = 0.25
+MOST_SAMPLES = 250
 MESSAGE_CHARACTERS = 600
 LOG_CHARACTERS = 4000
 
-_XLA_RAN = re.compile(r"Compiled cluster using XLA|XLA service \S+ initialized for platform Host")
+_XLA_RAN = "Compiled cluster using XLA"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -44,17 +51,51 @@ class Runner:
     scrubber: Scrubber
     stop: threading.Event
 
-    def model(self, model: ModelSpec, budget: Budget, size: int, purpose: Purpose) -> Result:
-        task = {"model": str(model.file), "params": {**model.params, model.search: size}}
-        return self._run(task, budget, model.timeout, size, purpose)
+    def model(
+        self, model: ModelSpec, budget: Budget, size: int, purpose: Purpose, seed: int = 0
+    ) -> Result:
+        """`seed` orders Python's sets. That can move a graph's buffers, and with them the edge."""
+        limits = self._limits(budget, model.timeout, purpose)
+        task: dict[str, Any] = {
+            "model": str(model.file),
+            "params": {**model.params, model.search: size},
+        }
+        if purpose == "leak":
+            task |= {
+                "duration": model.duration,
+                "deadline": 0.8 * model.timeout,
+                "most_growth": OVERHEAD + budget.size * (budget.device == "cpu"),
+            }
+        with contextlib.ExitStack() as stack:
+            if model.command:
+                task = {"command": arguments(model, size)}
+                card = self.device.card
+                limits = replace(
+                    limits,
+                    follow=model.duration if purpose == "leak" else None,
+                    gauge=stack.enter_context(gauge(card)) if card else None,
+                )
+            return self._run(task, budget, limits, size, purpose, seed)
 
     def ballast(self, budget: Budget, size: int, timeout: float) -> Result:
         """One allocation of `size` bytes, by the same path as any model's."""
         task = {"model": None, "params": {"batch": size}, "steps": 1}
-        return self._run(task, budget, timeout, size, "search")
+        return self._run(task, budget, self._limits(budget, timeout, "search"), size, "search", 0)
+
+    @staticmethod
+    def _limits(budget: Budget, timeout: float, purpose: Purpose) -> Limits:
+        resident = budget.size if (budget.device, budget.meter) == ("cpu", "process") else None
+        limits = Limits(timeout, footprint(budget), resident)
+        return replace(limits, poll=TIMING_POLL_SECONDS) if purpose == "time" else limits
 
     def _run(
-        self, task: dict[str, Any], budget: Budget, timeout: float, size: int, purpose: Purpose
+        self,
+        task: dict[str, Any],
+        budget: Budget,
+        limits: Limits,
+        size: int,
+        purpose: Purpose,
+        seed: int,
     ) -> Result:
         pooled = budget.meter == "allocator"
         request = {
@@ -62,26 +103,43 @@ class Runner:
             "device": budget.device,
             "pool_bytes": budget.size if pooled else None,
             "threads": self.device.threads,
+            "purpose": purpose,
             "steps": STEPS,
             **task,
         }
-        limits = Limits(timeout, footprint(budget), None if pooled else budget.size)
-        variables = ({} if pooled else STEADY_RESIDENT_MEMORY) | self.variables
-        ending = watch(self.ready.python, request, self.folder, variables, limits, self.stop)
-        judgement = judge(ending, budget)
-        resident = resident_peak(ending)
-        peak = ending.events.get("done", {}).get("pool_peak") if pooled else resident
+        steady = purpose == "leak" or (purpose != "time" and not pooled)
+        variables = {"PYTHONHASHSEED": str(seed), **(STEADY_RESIDENT_MEMORY if steady else {})}
+        with take_turn(alone=purpose == "time"):
+            ending = watch(
+                self.ready.python,
+                request,
+                self.folder,
+                variables | self.variables,
+                limits,
+                self.stop,
+            )
+        judgement, resident, done = (
+            judge(ending, budget),
+            resident_peak(ending),
+            ending.events.get("done", {}),
+        )
+        peak = done.get("pool_peak") if pooled else ending.card if limits.gauge else resident
+        fitted = judgement.outcome is Outcome.FIT
         trial = Trial(
             size=size,
             purpose=purpose,
             outcome=judgement.outcome,
-            peak_bytes=peak if judgement.outcome is Outcome.FIT else None,
+            peak_bytes=peak if fitted else None,
             resident_bytes=resident,
             seconds=round(ending.seconds, 2),
             message=self._excerpt(judgement.message, MESSAGE_CHARACTERS),
             log=self._excerpt(judgement.log, LOG_CHARACTERS),
             refused=judgement.refused,
             before_build="ready" not in ending.events,
+            samples=_samples(ending, limits),
+            step_seconds=[float(f"{s:.5g}") for s in done["step_seconds"]]
+            if fitted and purpose == "time"
+            else [],
         )
         facts = ending.events.get("started", {}).get("facts", {})
         return Result(trial, ending.imports, facts, _outside_pool(ending, budget))
@@ -98,11 +156,25 @@ def footprint(budget: Budget) -> int:
     return OVERHEAD + (budget.size if budget.device == "cpu" else 0)
 
 
+def _samples(ending: Ending, limits: Limits) -> Samples | None:
+    rows = ending.samples
+    if limits.follow and not ending.killed:  # a command frees its memory as it ends
+        rows = rows[: -max(2, len(rows) // 20)] or rows
+    if not rows:
+        return None
+    rows = rows[:: -math.ceil(len(rows) / MOST_SAMPLES)][::-1]
+    return Samples(
+        at=[row["at"] for row in rows],
+        resident=[row["resident"] for row in rows],
+        device=[row["pool"] for row in rows if row["pool"] is not None],
+    )
+
+
 def _outside_pool(ending: Ending, budget: Budget) -> str:
-    if budget.meter != "allocator":
+    if (budget.device, budget.meter) != ("cpu", "allocator"):
         return ""
-    if ending.events.get("done", {}).get("pool_used") is False:
+    if used_nothing(ending):
         return "it takes no memory from TensorFlow's pool"
-    if budget.device == "cpu" and _XLA_RAN.search(ending.log):
+    if _XLA_RAN in ending.log:
         return "it runs XLA, which on a CPU takes memory outside TensorFlow's pool"
     return ""

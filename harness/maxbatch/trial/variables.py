@@ -32,7 +32,6 @@ def trial_variables(ready: Ready, device: Device, chosen: Mapping[str, str]) -> 
     variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     variables |= {
         "LC_ALL": "C.UTF-8",
-        "PYTHONHASHSEED": "0",
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",
         "PYTHONDONTWRITEBYTECODE": "1",  # leaves an `interpreter` and the model's folder untouched

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +22,9 @@ POLL_SECONDS = 0.02
 LOG_BYTES = 256 * 1024
 # A trial that has outgrown its footprint is stopped when the machine has only this much left.
 MACHINE_RESERVE = 1024 * MIB
+SAMPLE_SECONDS = 0.1
+
+Cause = Literal["timeout", "budget", "machine", "followed"]
 
 
 class StoppedError(Exception):
@@ -33,6 +36,9 @@ class Limits:
     seconds: float
     footprint: int  # the main memory that the trial was expected to take
     resident: int | None  # the process meter's budget
+    poll: float = POLL_SECONDS
+    follow: float | None = None  # sample memory from here for this long, then stop the trial
+    gauge: Callable[[], int] | None = None  # reads the card
 
 
 @dataclass
@@ -44,7 +50,10 @@ class Ending:
     log: str = ""
     seconds: float = 0
     resident: int | None = None  # the most seen, above what the imports took
-    killed: Literal["timeout", "budget", "machine"] | None = None
+    card: int | None = None  # the most that the gauge showed
+    child_files: int = 0  # the most file pages seen in one child
+    samples: list[dict[str, Any]] = field(default_factory=list)
+    killed: Cause | None = None
     returncode: int = 0
 
 
@@ -92,6 +101,7 @@ class _Watcher:
         self._buffers = {answers: bytearray(), log: bytearray()}
         self._open = [answers, log]
         self._log_was_cut = False
+        self._ready_at = 0.0
         self._ending = Ending()
 
     def follow(self, limits: Limits, stop: threading.Event) -> Ending:
@@ -101,8 +111,8 @@ class _Watcher:
             while not ending.killed and not self._over():
                 if stop.is_set():
                     raise StoppedError
-                self._read(POLL_SECONDS)
-                if time.monotonic() - checked >= POLL_SECONDS and not self._over():
+                self._read(limits.poll)
+                if time.monotonic() - checked >= limits.poll and not self._over():
                     checked = time.monotonic()
                     ending.killed = self._breach(limits, checked - start)
             ending.seconds = time.monotonic() - start
@@ -112,6 +122,7 @@ class _Watcher:
         for _ in range(LOG_BYTES // 4096):  # bounded, in case a writer got away
             if not self._read(0):
                 break
+        ending.child_files = self._tree.most_file_bytes
         text = self._buffers[self._log].decode(errors="replace")
         ending.log = text.partition("\n")[2] if self._log_was_cut else text
         return ending
@@ -119,7 +130,7 @@ class _Watcher:
     def _over(self) -> bool:
         """An exited worker is left unreaped, so that its group's number stays ours to kill."""
         exited = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return exited is not None or bool({"done", "raised"} & self._ending.events.keys())
+        return exited is not None or bool({"done", "raised", "exited"} & self._ending.events.keys())
 
     def _read(self, wait: float) -> bool:
         readable = select.select(self._open, [], [], wait)[0]
@@ -136,17 +147,32 @@ class _Watcher:
             self._ending.events[event["event"]] = event
             if event["event"] == "imported":
                 self._ending.imports[Path(event["path"])] = event["digest"]
+            elif event["event"] == "sample":
+                self._ending.samples.append(event)
+            elif event["event"] == "ready":
+                self._ready_at = time.monotonic()
+                self._tree.scan()
+                self._tree.anonymous_bytes()  # a quick command may be gone by the next poll
         return bool(readable)
 
-    def _breach(
-        self, limits: Limits, elapsed: float
-    ) -> Literal["timeout", "budget", "machine"] | None:
+    def _breach(self, limits: Limits, elapsed: float) -> Cause | None:
         ending = self._ending
         used = self._tree.anonymous_bytes()
         if ready := ending.events.get("ready"):
-            ending.resident = max(ending.resident or 0, used - ready["baseline"])
+            resident = max(used - ready["baseline"], 0)
+            card = limits.gauge() if limits.gauge else None
+            ending.resident = max(ending.resident or 0, resident)
+            ending.card = card if card is None else max(ending.card or 0, card)
             if limits.resident and ending.resident > limits.resident:
                 return "budget"
+            if limits.follow and self._sample(resident, card) >= limits.follow:
+                return "followed"
         if used > limits.footprint and host.free_memory() < MACHINE_RESERVE:
             return "machine"
         return "timeout" if elapsed > limits.seconds else None
+
+    def _sample(self, resident: int, card: int | None) -> float:
+        samples, at = self._ending.samples, round(time.monotonic() - self._ready_at, 2)
+        if not samples or at - samples[-1]["at"] >= SAMPLE_SECONDS:
+            samples.append({"at": at, "resident": resident, "pool": card})
+        return at

@@ -11,6 +11,10 @@ class Channel:
         self._file = os.fdopen(descriptor, "w", encoding="ascii")
         self._pid = os.getpid()
 
+    def address(self) -> str:
+        """A path by which another process can write to the same pipe."""
+        return f"/proc/{self._pid}/fd/{self._file.fileno()}"
+
     def send(self, event: str, **fields: Any) -> None:
         if os.getpid() != self._pid:  # a process that the model forked does not answer for it
             return

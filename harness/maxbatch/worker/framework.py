@@ -15,6 +15,10 @@ class Framework:
     def finish(self, result: Any) -> None:
         """Return once the step that gave `result` has really run."""
 
+    def current(self) -> Optional[int]:
+        """What the pool has in use now, where it can tell."""
+        return None
+
     def peak(self) -> Optional[int]:
         """The most that the pool has had in use, where it can tell."""
         return None

@@ -20,6 +20,7 @@ class ImportLog:
         installed = [os.path.dirname(os.__file__), os.path.dirname(__file__)]
         installed += [path for path in sys.path if path.endswith(("-packages", "lib-dynload"))]
         installed += getattr(site, "getsitepackages", list)()
+        installed.append(os.environ.get("TMPDIR", "/tmp"))  # frameworks generate modules there
         self._installed = tuple(os.path.join(folder, "") for folder in installed)
 
     def start(self) -> None:
@@ -42,8 +43,7 @@ class ImportLog:
         if not isinstance(path, str) or path in self._seen or path.startswith(self._installed):
             return
         self._seen.add(path)
-        # Frameworks write generated modules to the trial's own temporary folder.
-        if os.path.isfile(path) and not path.startswith(os.environ["TMPDIR"] + os.sep):
+        if os.path.isfile(path):
             with open(path, "rb") as file:
                 self.report(path, file.read())
 
@@ -51,6 +51,11 @@ class ImportLog:
         self._seen.add(path)
         digest = hashlib.sha256(content).hexdigest()
         self._channel.send("imported", path=os.path.abspath(path), digest=digest)
+
+
+def report_to(address: str) -> None:
+    """Start reporting from a Python that a command started."""
+    ImportLog(Channel(os.open(address, os.O_WRONLY))).start()
 
 
 def load_model(path: str, imports: ImportLog) -> Callable[..., Any]:

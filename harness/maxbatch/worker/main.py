@@ -1,6 +1,5 @@
 """One request, from start to exit."""
 
-import ctypes
 import json
 import os
 import signal
@@ -8,22 +7,14 @@ import sys
 import traceback
 from typing import Any, Callable, Dict, List, Optional
 
-from . import resident
+from . import loops, resident
 from .channel import Channel
+from .command import run_command
 from .framework import Framework
 from .imports import ImportLog, load_model
+from .lifeline import adopt_orphans, die_with_parent
 
 Request = Dict[str, Any]
-
-PR_SET_PDEATHSIG = 1
-PR_SET_CHILD_SUBREAPER = 36
-
-
-def stay_in_reach() -> None:
-    """Die with the parent, and adopt orphans so that it can count and end them."""
-    libc = ctypes.CDLL(None)
-    libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    libc.prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 def start_framework(request: Request) -> Framework:
@@ -53,11 +44,21 @@ def run(request: Request, channel: Channel, imports: ImportLog) -> None:
     step = build(**request["params"])
     if not callable(step):
         raise TypeError(f"build() must return a function that runs one step, not {step!r:.80}")
-    for _ in range(request["steps"]):
+
+    def whole_step() -> None:
         framework.finish(step())
+
+    step_seconds: List[float] = []
+    if request["purpose"] == "leak":
+        loops.follow_memory(whole_step, framework.current, baseline, request, channel)
+    elif request["purpose"] == "time":
+        step_seconds = loops.time_steps(whole_step, request["steps"])
+    else:
+        loops.repeat(whole_step, request["steps"])
     imports.sweep_up()
     channel.send(
         "done",
+        step_seconds=step_seconds,
         pool_peak=framework.peak(),
         pool_used=framework.pool_used(),
         resident_peak=resident.high_water() - baseline,
@@ -74,12 +75,16 @@ def causes(error: Optional[BaseException]) -> List[str]:
 
 
 def main() -> None:
-    stay_in_reach()
+    die_with_parent()
+    adopt_orphans()
     request = json.load(sys.stdin)
     channel = Channel(request["channel"])
     imports = ImportLog(channel)
     try:
-        run(request, channel, imports)
+        if "command" in request:
+            run_command(request["command"], channel)
+        else:
+            run(request, channel, imports)
     except Exception as error:
         imports.sweep_up()
         frames = [

@@ -31,7 +31,7 @@ class TensorFlow(Framework):
             self.allocate(256)
             self.allocate(pool_bytes - 2 * MIB)
         self._has_peak = bool(pool_bytes) and self._reset_peak()
-        self._idle_bytes = self._memory_info()["current"] if self._has_peak else 0
+        self._idle_bytes = self.current() or 0
 
     def _start_graph_mode(self, gpu_mib: Optional[int], threads: Optional[int]) -> None:
         """The first session fixes the pool and the thread pools for every later one."""
@@ -105,6 +105,9 @@ class TensorFlow(Framework):
         if self._device == "GPU:0" and not self._graph_mode:
             with tf.device(self._device):
                 (tf.constant(0.0) + 1).numpy()  # queued behind the step's kernels
+
+    def current(self) -> Optional[int]:
+        return self._memory_info()["current"] if self._has_peak else None
 
     def peak(self) -> Optional[int]:
         return self._memory_info()["peak"] if self._has_peak else None

@@ -1,0 +1,42 @@
+"""Step times as a file that `pytest-benchmark compare` reads."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pytest_benchmark
+
+from maxbatch.compare.time import stats
+from maxbatch.results.format import Cell, Run
+from maxbatch.results.store import write_whole
+
+BENCHMARK = "benchmark.json"
+
+
+def write_benchmark(run: Run, folder: Path) -> None:
+    benchmarks = [_benchmark(cell) for cell in run.cells if cell.step_seconds()]
+    if not benchmarks:
+        return
+    document = {
+        "machine_info": run.machine.model_dump(),
+        "commit_info": {},
+        "benchmarks": benchmarks,
+        "datetime": run.started.isoformat(),
+        "version": pytest_benchmark.__version__,
+    }
+    write_whole(folder / BENCHMARK, json.dumps(document, indent=1) + "\n")
+
+
+def _benchmark(cell: Cell) -> dict[str, Any]:
+    seconds = cell.step_seconds()
+    size = cell.time.size if cell.time else None
+    return {
+        "group": f"{cell.model.partition('[')[0]} ({cell.device.upper()})",
+        "name": cell.id,
+        "fullname": cell.id,
+        "params": {**cell.params, cell.search: size, "environment": cell.environment},
+        "param": cell.environment,
+        "extra_info": {"device": cell.device, "threads": cell.threads},
+        "options": {"timer": "perf_counter", "warmup": True, "disable_gc": False},
+        "stats": {**stats(seconds).as_dict(), "data": seconds, "iterations": 1},
+    }

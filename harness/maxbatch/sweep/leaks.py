@@ -1,0 +1,78 @@
+"""Follows each cell's memory through many steps, in several processes."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from concurrent.futures import as_completed
+
+from maxbatch.matrix.specs import CellSpec
+from maxbatch.measure.leak import LEAST_SAMPLES, Trend, agree, trend
+from maxbatch.report.words import leak_summary
+from maxbatch.results.format import Cell, Leak, Outcome, Samples, Trial
+from maxbatch.sweep.common_size import cells_to_run, settle_unsearched
+from maxbatch.sweep.lab import Lab
+from maxbatch.sweep.trials import run_trial
+
+PROCESSES = 3
+
+
+def measure_leaks(lab: Lab) -> None:
+    with lab.workers(sleepers=False) as pool:
+        for task in as_completed(
+            [pool.submit(_follow, lab, *x) for x in cells_to_run(lab, "leak")]
+        ):
+            task.result()
+
+
+def _follow(lab: Lab, spec: CellSpec, cell: Cell, size: int) -> None:
+    trials = [trial for trial in cell.trials_for("leak") if trial.size == size]
+    while len(trials) < PROCESSES and all(trial.samples for trial in trials):
+        state = f"looking for a leak at {cell.search} {size}, {len(trials) + 1} of {PROCESSES}"
+        lab.progress.update(cell.id, state)
+        trials.append(run_trial(lab, spec, cell, size, "leak"))
+    leak = _conclude(cell, trials, per_second=spec.model.command is not None)
+    with lab.editing():
+        cell.leak = leak
+        settle_unsearched(cell, "" if trials[0].samples else leak.reason)
+    lab.progress.finish(cell.id, leak_summary(cell))
+
+
+def _conclude(cell: Cell, trials: Sequence[Trial], *, per_second: bool) -> Leak:
+    leak = Leak(verdict="inconclusive", size=trials[0].size)
+    for trial in trials:
+        if trial.outcome is not Outcome.FIT and not _has_trend(trial):
+            leak.reason = f"At {cell.search} {trial.size}: {trial.message}"
+            return leak
+    runs = [trial.samples or Samples() for trial in trials]
+    trends = {"resident": agree([trend(run.at, run.resident) for run in runs])}
+    if all(run.device for run in runs):
+        trends = {"device": agree([trend(run.at, run.device) for run in runs]), **trends}
+    # The worse of the two memories speaks. A pool's leak on a CPU shows in both.
+    order = ["leak", "inconclusive", "none"]
+    memory, found = min(trends.items(), key=lambda item: order.index(item[1].verdict))
+    leak.verdict, leak.low, leak.high = found.verdict, found.low, found.high
+    leak.memory = "device" if memory == "device" else "resident"
+    leak.bytes_per_second = found.rate if per_second else None
+    leak.bytes_per_step = None if per_second else found.rate
+    died = [run.at[-1] for run, t in zip(runs, trials, strict=True) if t.outcome is Outcome.OOM]
+    leak.ran_out_at = math.ceil(statistics.median(died)) + (not per_second) if died else None
+    if found.verdict == "leak" and (memory == "device" or cell.device == "cpu"):
+        leak.exhausted_at = leak.ran_out_at or _exhausted_at(cell, trials, leak, found)
+    if found.verdict == "none" and any(trial.outcome is not Outcome.FIT for trial in trials):
+        leak.verdict, leak.reason = "inconclusive", "Memory was level, yet a process ended early."
+    return leak
+
+
+def _has_trend(trial: Trial) -> bool:
+    return trial.samples is not None and len(trial.samples.at) >= LEAST_SAMPLES
+
+
+def _exhausted_at(cell: Cell, trials: Sequence[Trial], leak: Leak, found: Trend) -> int | None:
+    """The budget is gone when the peak within a step, not the level between steps, meets it."""
+    ends = []
+    for trial in trials:
+        peak = trial.peak_bytes if leak.memory == "device" else trial.resident_bytes
+        if trial.samples and peak is not None and found.rate:
+            end = trial.samples.at[-1] + (cell.budget_bytes - peak) / found.rate
+            ends.append(max(end, 1))
+    return round(statistics.median(ends)) if ends else None

@@ -1,0 +1,71 @@
+"""The ways to run a model's steps: to see whether they fit, whether they leak, and how fast."""
+
+import gc
+import time
+from typing import Any, Callable, Dict, List
+
+from . import resident
+from .channel import Channel
+
+Step = Callable[[], None]
+
+LEAK_SAMPLES = 200
+LEAK_LEAST_STEPS = 32
+COLLECT_AT = 0.75
+WARM_UP_SECONDS = 0.3
+TIMED_SECONDS = 1.0
+TIMED_LEAST_STEPS = 5
+TIMED_MOST_SAMPLES = 100
+
+
+def repeat(step: Step, count: int) -> None:
+    for _ in range(count):
+        step()
+
+
+def follow_memory(
+    step: Step, pool: Callable[[], Any], baseline: int, request: Dict[str, Any], channel: Channel
+) -> None:
+    """Report memory between steps, for `duration` seconds or a least number of steps.
+
+    One full collection is made, late. A window shorter than the collector's own period would
+    otherwise show garbage as a clean leak.
+    """
+    start = sent = time.monotonic()
+    steps, progress, collected = 0, 0.0, not gc.isenabled()
+    while progress < 1:
+        step()
+        steps += 1
+        now, used = time.monotonic(), resident.current() - baseline
+        if steps == 1:  # it traces and compiles, and can outlast all the others
+            began, first = now, used
+        progress = max(
+            min((now - began) / request["duration"], steps / LEAK_LEAST_STEPS),
+            (now - start) / request["deadline"],
+            (used - first) / request["most_growth"],
+        )
+        if steps <= LEAK_LEAST_STEPS or now - sent >= request["duration"] / LEAK_SAMPLES:
+            channel.send("sample", at=steps, resident=used, pool=pool())
+            sent = now
+        if progress >= COLLECT_AT and not collected:
+            collected = True
+            gc.collect()
+
+
+def time_steps(step: Step, warm_up_steps: int) -> List[float]:
+    """Seconds a step. Steps too quick for a sample each are timed in groups."""
+    repeat(step, warm_up_steps)
+    _time(step, 1, WARM_UP_SECONDS)
+    return _time(step, TIMED_LEAST_STEPS, TIMED_SECONDS)
+
+
+def _time(step: Step, least_steps: int, seconds: float) -> List[float]:
+    samples: List[float] = []
+    start = time.perf_counter()
+    while len(samples) < least_steps or time.perf_counter() - start < seconds:
+        steps, began, elapsed = 0, time.perf_counter(), 0.0
+        while elapsed < TIMED_SECONDS / TIMED_MOST_SAMPLES:
+            step()
+            steps, elapsed = steps + 1, time.perf_counter() - began
+        samples.append(elapsed / steps)
+    return samples

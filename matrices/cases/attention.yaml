@@ -1,0 +1,8 @@
+# Attention over every pixel: no batch fits at the reported side, so search the side instead.
+device: cpu
+memory: 1GiB
+environments:
+  tf2.22: {tensorflow: 2.22.1}
+models:
+  reported: {use: attention_conv, params: {size: 256}, step: 2}
+  side: {use: attention_conv, params: {batch: 2}, search: size, step: 2}
