@@ -10,7 +10,7 @@ from maxbatch.cli.matrices import default_matrix
 from maxbatch.device.choose import choose_device
 from maxbatch.errors import UserError
 from maxbatch.matrix.values import memory
-from support import MIB, PAGES
+from support import HERE, MIB, PAGES
 
 
 @pytest.fixture
@@ -21,6 +21,7 @@ def driver(monkeypatch):
         "nvmlShutdown": lambda: None,
         "nvmlDeviceGetCount": lambda: 2,
         "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetHandleByUUID": lambda uuid: 0,
         "nvmlDeviceGetUUID": lambda handle: f"GPU-{handle}abc-def",
         "nvmlDeviceGetName": lambda handle: "Tesla T4",
         "nvmlDeviceGetMemoryInfo": lambda handle: state,
@@ -73,3 +74,39 @@ def test_a_tensorflow_that_sees_no_gpu_never_goes_on_without_one(driver, tf_work
     assert (cell["device"], cell["status"], cell["trials"]) == ("gpu", "unavailable", [])
     assert "TensorFlow sees no GPU" in cell["reason"]
     assert "GPU-0abc" not in str(tf_work.results())
+
+
+# Stands for a program on a card: the faked driver counts the file that it writes as used memory.
+ON_THE_CARD = """
+import pathlib, sys, time
+used = pathlib.Path(f"used-{int(sys.argv[1]) * 4000}")
+if int(sys.argv[1]) > 3:
+    sys.exit("CUDA error: out of memory")
+used.touch(), time.sleep(0.3), used.unlink()
+"""
+
+
+def test_a_command_gets_the_whole_card_and_no_less(driver, work, monkeypatch, capsys):
+    def memory_info(handle):
+        used = sum(int(file.name[5:]) for file in work.folder.glob("used-*")) * MIB
+        return SimpleNamespace(total=driver.total, free=driver.free - used)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", memory_info)
+    monkeypatch.chdir(work.folder)
+    monkeypatch.setenv("MAXBATCH_CACHE", work.variables["MAXBATCH_CACHE"])
+    work.write("train.py", ON_THE_CARD)
+    matrix = f"""
+        environments: {{e: {{{HERE}}}}}
+        models:
+          m: {{command: [python, train.py, "{{batch}}"]}}
+          idle: {{command: [echo, "{{batch}}"], limit: 1}}
+    """
+    work.write("m.yaml", matrix + "    memory: 8GiB")
+    assert cli.run(["sweep", "m.yaml", "--out", "out"]) == 2
+    assert "gets the whole card" in capsys.readouterr().err
+    work.write("m.yaml", matrix)
+    assert cli.run(["sweep", "m.yaml", "--out", "out"]) == 3
+    cell, idle = work.results()["cells"]
+    assert (cell["device"], cell["max"], cell["first_oom"]) == ("gpu", 3, 4)
+    assert cell["trials"][0]["peak_bytes"] == 8000 * MIB
+    assert "did not run there" in idle["reason"]

@@ -166,6 +166,16 @@ def test_tensorflow_is_never_installed_twice_over(work, index):
     assert manifest["packages"] == {"addon": "1.0.0", "tensorflow": "2.16.2"}
 
 
+def test_nightly_is_the_newest_build_for_this_platform(work, index):
+    index.publish("tf_nightly", "2.23.0.dev20260101", "2026-01-01")
+    index.publish(
+        "tf_nightly", "2.23.0.dev20260102", "2026-01-02", tag="py3-none-macosx_12_0_arm64"
+    )
+    matrix(work, "a: {tensorflow: nightly}")
+    work.run("env", "build", "m.yaml")
+    assert "TensorFlow 2.23.0.dev20260101" in work.run("env", "list")
+
+
 def test_a_python_that_is_not_installed_comes_from_conda_forge(work):
     work.write(
         "m.py", "import sys\nassert sys.version_info[:2] == (3, 6)\nbuild = lambda batch: list"

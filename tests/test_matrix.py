@@ -88,6 +88,17 @@ def test_parameters_get_their_types_and_variables_stay_text(work):
     assert matrix.environments["b"].pin("tensorflow").version == "2.20"
 
 
+def test_a_default_tells_a_parameters_type_whatever_the_quotes(work):
+    work.write("typed.py", "def build(batch, size=1, freeze=True, *, tag='a'): ...")
+    models = """models:
+      m: {use: typed.py, params: {batch: "2", size: "96", freeze: "false", tag: 2.10}}
+      c: {command: [run, "{batch}", "{rate}"], params: {rate: 1e-3}}
+    """
+    loaded = load(work, ENVIRONMENTS + models).models
+    assert loaded["m"].params == {"batch": 2, "size": 96, "freeze": False, "tag": "2.10"}
+    assert loaded["c"].params == {"rate": "1e-3"}
+
+
 def test_compare_pairs_each_value_with_the_first(work):
     models = "models:\n  fpn: {params: {decoder: [old, new], size: [64, 96]}, compare: decoder}"
     assert list(load(work, ENVIRONMENTS + models).pairs()) == [

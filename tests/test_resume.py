@@ -33,6 +33,8 @@ models:
 def work(work):
     work.write("m.py", MODEL)
     work.write("parts/helper.py", "MIB = 6")
+    work.write("copy/m.py", MODEL)
+    work.write("copy/parts/helper.py", "MIB = 20")
     work.write("m.yaml", MATRIX)
     return work
 
@@ -69,6 +71,7 @@ def test_only_what_changed_is_measured_again(work):
         ("parts/helper.py", "MIB = 9", 7),
         ("m.py", MODEL.replace("helper.MIB", "12"), 5),
         ("m.yaml", MATRIX.replace("64MiB", "40MiB"), 6),
+        ("m.yaml", MATRIX.replace("m.py", "copy/m.py"), 3),
     ],
 )
 def test_an_edit_makes_trials_stale(work, file, text, largest):

@@ -139,9 +139,10 @@ def test_trials_see_only_the_variables_that_are_recorded(work):
         def build(batch):
             assert not {"TF_XLA_FLAGS", "LD_LIBRARY_PATH", "PYTHONPATH"} & set(os.environ)
             assert os.environ["DATASET"] == "cifar" and os.environ["CUDA_VISIBLE_DEVICES"] == ""
+            assert os.environ["OMP_NUM_THREADS"] == "2"
             return list
     """
-    one_cell(work, model, "limit: 1", "pass_env: [DATASET]")
+    one_cell(work, model, "limit: 1", "pass_env: [DATASET]\nthreads: 2")
     results = work.sweep(DATASET="cifar", TF_XLA_FLAGS="x", LD_LIBRARY_PATH="/x", PYTHONPATH="/x")
     assert results["environments"]["e"]["variables"] == {"DATASET": "cifar"}
 

@@ -25,14 +25,15 @@ def python_of(work, version):
 
 def test_one_tensor_of_four_mib_a_sample_under_256(tf_work):
     tf_work.write("m.py", TENSOR)
-    matrix(tf_work, "{a: {tensorflow: 2.22.1}}", "{m: {use: m.py, memory: 256MiB}}")
-    results = tf_work.sweep()
-    cell = results.cell("m@a")
+    options = ["--tensorflow", "2.22.1", "--memory", "256MiB", "--out", "out"]
+    tf_work.run("sweep", "m.py", *options, CUDA_VISIBLE_DEVICES="")
+    results = tf_work.results()
+    (cell,), (environment,) = results["cells"], results["environments"].values()
     assert (cell["status"], cell["meter"]) == ("measured", "allocator")
     assert 60 <= cell["max"] <= 63
     oom = next(trial for trial in cell["trials"] if trial["size"] == cell["first_oom"])
     assert oom["refused"]["shape"] == [cell["first_oom"], 1024, 1024]
-    assert [proof["result"] for proof in results["environments"]["a"]["proofs"]] == ["holds"]
+    assert [proof["result"] for proof in environment["proofs"]] == ["holds"]
 
 
 def test_memory_that_the_pool_cannot_see_moves_a_model_to_the_process_meter(tf_work):
@@ -78,17 +79,19 @@ def test_the_reference_models_run(tf_work, version):
 
 def test_at_full_size_the_models_have_the_reported_parameter_counts(tf_work):
     script = """
-import math, deeplab_aspp, pixelshuffler
-for net in pixelshuffler.network(), deeplab_aspp.network(), deeplab_aspp.network("inference"):
+import math, conv_classifier, deeplab_aspp, pixelshuffler
+classifier = conv_classifier.network()
+classifier.build((1, 150, 150, 3))
+for net in pixelshuffler.network(), deeplab_aspp.network("inference"), classifier:
     print(sum(math.prod(weight.shape) for weight in net.trainable_weights))
 """
     command = [python_of(tf_work, "2.22.1"), "-Bc", script]
     counts = subprocess.run(command, cwd=paths.MODELS, capture_output=True, check=True).stdout
-    assert list(map(int, counts.split())) == [176_575_171, 3_459_448, 3_459_448]
+    assert list(map(int, counts.split())) == [176_575_171, 3_459_448, 3_453_634]
 
 
 def test_the_worker_and_the_models_are_python_3_6(tf_work):
     script = "import sys\nfor f in sys.argv[1:]: compile(open(f, 'rb').read(), f, 'exec')"
-    files = [*paths.WORKER.glob("*.py"), *paths.MODELS.glob("*.py")]
+    files = [*paths.WORKER.rglob("*.py"), *paths.MODELS.glob("*.py")]
     done = subprocess.run([python_of(tf_work, "1.11.0"), "-c", script, *files], check=False)
     assert done.returncode == 0

@@ -46,7 +46,8 @@ def test_a_slower_step_is_a_regression_that_pytest_benchmark_can_read(work):
     environments = f"environments: {{e: {{{HERE}, env: {{DELAY: [0.05, 0.065]}}}}}}"
     work.write(
         "m.yaml",
-        f"device: cpu\n{environments}\nmodels: {{m: {{use: m.py, measure: [time], memory: 64MiB}}}}",
+        f"device: cpu\nmemory: 64MiB\n{environments}\n"
+        "models: {m: {use: m.py, measure: [time]}}",
     )
     results = work.sweep()
     (found,) = results["comparisons"]

@@ -9,20 +9,20 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def make_wheel(name, version, source="", requires=()):
+def make_wheel(name, version, source="", requires=(), tag="py3-none-any"):
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     files = {
         f"{name}.py": source,
         f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {r}\n" for r in requires),
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as wheel:
         for file, text in files.items():
             wheel.writestr(file, text)
-    return f"{name}-{version}-py3-none-any.whl", content.getvalue()
+    return f"{name}-{version}-{tag}.whl", content.getvalue()
 
 
 class Index(ThreadingHTTPServer):
@@ -34,8 +34,8 @@ class Index(ThreadingHTTPServer):
         self.login = None
         self.down = False
 
-    def publish(self, name, version, day, source="", requires=()):
-        file, content = make_wheel(name, version, source, requires)
+    def publish(self, name, version, day, *contents, **options):
+        file, content = make_wheel(name, version, *contents, **options)
         self.wheels[file] = content
         entry = {"filename": file, "url": f"/files/{file}", "hashes": {}}
         entry |= {"upload-time": f"{day}T12:00:00Z"} if day else {}

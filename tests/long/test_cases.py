@@ -128,7 +128,8 @@ def test_step_time_finds_a_slowdown_and_no_false_one(case):
         import conv_classifier
 
         def build(batch):
-            step, slower = conv_classifier.build(batch, size=64, width=8), float(os.getenv("SLOWER", 0))
+            step = conv_classifier.build(batch, size=64, width=8)
+            slower = float(os.getenv("SLOWER", 0))
 
             def slowed():
                 start = time.perf_counter()

@@ -23,6 +23,7 @@ _GRAIN = 256 * MIB
 @dataclass(frozen=True)
 class Device:
     card: Card | None
+    threads: int | None = None  # fixed on a CPU, where the count moves the peak
 
     @property
     def kind(self) -> DeviceKind:
@@ -31,11 +32,6 @@ class Device:
     @property
     def name(self) -> str:
         return self.card.name if self.card else host.processor()
-
-    @property
-    def threads(self) -> int | None:
-        """The thread count moves a CPU's peak, and one gives the steadiest edge."""
-        return None if self.card else 1
 
     def machine(self) -> Machine:
         gpu = None
@@ -106,9 +102,9 @@ def _whole(card: Card, *, pool: bool = True) -> int:
     return max((card.free_bytes - _CONTEXT - reserve * MIB) // _GRAIN, 1) * _GRAIN
 
 
-def choose_device(wanted: str) -> Device:
+def choose_device(wanted: str, threads: int = 1) -> Device:
     if wanted == "cpu":
-        return Device(None)
+        return Device(None, threads)
     try:
         return Device(find_card())
     except NoGpuError as error:
@@ -117,4 +113,4 @@ def choose_device(wanted: str) -> Device:
                 f"The matrix says 'device: gpu', but there is no GPU: {error}. "
                 "To measure under a CPU budget instead, say 'device: cpu'."
             ) from None
-        return Device(None)
+        return Device(None, threads)

@@ -68,10 +68,11 @@ def _project(project: Path, version: str | None) -> Iterator[Ready]:
     else:
         python = Path(uv("python", "find", "--system", folder=project).strip()).resolve()
     files = [file_digest(project / name) for name in ("uv.lock", "pyproject.toml")]
+    key = private_digest(python, project.resolve(), files)
     build = functools.partial(install_project, python=python, project=project)
-    with cache.lease(digest(python, project.resolve(), files), build) as folder:
+    with cache.lease(key, build) as folder:
         inventory = take_inventory(folder / "bin/python")
-        yield Ready(folder / "bin/python", inventory, _frozen(inventory), files=files[0])
+        yield Ready(folder / "bin/python", inventory, _frozen(inventory), files=key)
 
 
 def _locked(matrix: Matrix, spec: EnvironmentSpec, resolver: Resolver) -> Iterator[Ready]:
@@ -90,7 +91,11 @@ def _locked(matrix: Matrix, spec: EnvironmentSpec, resolver: Resolver) -> Iterat
         inventory = take_inventory(folder / "bin/python")
         check_pins(lock.lines, inventory.packages)
         # A source's commit or content, without its address, which may hold a password.
-        sources = [re.split(r"[@/#]", line)[-1] for line in described if "://" in line]
+        sources = [
+            private_digest(line) if line.startswith("-e ") else re.split(r"[@/#]", line)[-1]
+            for line in described
+            if "://" in line
+        ]
         text = "".join(f"{line}\n" for line in described)
         yield Ready(folder / "bin/python", inventory, text, lock.as_of, digest(sources))
 

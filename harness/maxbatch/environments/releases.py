@@ -40,15 +40,18 @@ def exact_pin(requirement: str) -> str | None:
 
 
 @functools.cache
-def find_release(requirement: str, python: str, cutoff: datetime, folder: Path) -> Release:
+def find_release(
+    requirement: str, python: str, cutoff: datetime, folder: Path, *, any_python: bool
+) -> Release:
     """Asks uv, so that the user's indexes and credentials apply.
 
-    A universal resolution lists the newest release for each later Python too. That makes `latest`
-    the latest, and not the last that happens to suit this Python.
+    With `any_python`, later Pythons' releases count too. That makes `latest` the latest, and not
+    the last that happens to suit this Python.
     """
     answer = compile_as_of(
         cutoff,
-        *("--no-deps", "--universal", "--format=pylock.toml", f"--python-version={python}"),
+        *("--no-deps", "--format=pylock.toml", f"--python-version={python}"),
+        *(["--universal"] if any_python else []),
         folder=folder,
         requirements=[requirement],
     )

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from packaging.requirements import Requirement
 
@@ -52,6 +52,8 @@ class Resolver:
         name = pin.name
         if name == "tensorflow" and pin.version:
             name = tensorflow.distribution(pin.version, self.device)
+        elif name == "tensorflow" and str(pin.source).endswith(".whl"):
+            name = PurePath(str(pin.source)).name.partition("-")[0]  # such as tensorflow_cpu
         elif pin.version == "nightly":
             name += "-nightly"
         requirement = Requirement(name)
@@ -71,7 +73,8 @@ class Resolver:
         else:
             return None
         cutoff = self._explicit_date(spec) or self.now
-        return find_release(wanted, wanted_python(spec) or OWN_VERSION, cutoff, self.folder)
+        python = wanted_python(spec) or OWN_VERSION
+        return find_release(wanted, python, cutoff, self.folder, any_python=pin.version == "latest")
 
     def _as_of(self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec]) -> datetime | None:
         if spec.as_of:

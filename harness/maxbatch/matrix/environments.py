@@ -21,6 +21,8 @@ RESERVED_VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "device",
     "TF_CPU_ALLOCATOR_USE_BFC": "meter",
     "TF_CPU_BFC_MEM_LIMIT_IN_MB": "memory",
+    "TF_NUM_INTEROP_THREADS": "threads",
+    "TF_NUM_INTRAOP_THREADS": "threads",
 }
 
 

@@ -59,6 +59,7 @@ def build_matrix(document: Document, path: Path, folder: Path) -> Matrix:
         folder=folder,
         device=file.device,
         meter=file.meter,
+        threads=file.threads,
         baseline=next(iter(baselines)),
         resolution=file.resolution,
         threshold=file.threshold,

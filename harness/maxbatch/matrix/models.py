@@ -11,6 +11,7 @@ from maxbatch.matrix.expand import Axes, existing_path, expand
 from maxbatch.matrix.schema import Axis, ModelEntry
 from maxbatch.matrix.signature import NotAModelError, Signature, read_signature
 from maxbatch.matrix.specs import ModelSpec
+from maxbatch.matrix.values import parameter
 from maxbatch.results.scrub import Scrubber
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
@@ -33,8 +34,12 @@ def expand_model(
     scrubber: Scrubber,
 ) -> Iterator[ModelSpec]:
     where: Where = ("models", family)
+    files, kinds = _files(document, where, folder, family, entry)
+    kinds |= {"batch": int, entry.search: int}
+    for key, axis in entry.params.items():
+        options = tuple(parameter(option, kinds.get(key)) for option in axis.options)
+        entry.params[key] = Axis(options, axis.listed)
     _check_sizes(document, where, entry)
-    files = _files(document, where, folder, family, entry)
     firsts: dict[str, str] = {}
     for name, chosen in expand(family, model_axes(entry, memory), scrubber):
         others = [value for key, value in chosen.items() if key != ("params", entry.compare)]
@@ -89,8 +94,8 @@ def _check_sizes(document: Document, where: Where, entry: ModelEntry) -> None:
 
 def _files(
     document: Document, where: Where, folder: Path, family: str, entry: ModelEntry
-) -> dict[str, Path]:
-    """The file behind each `use`, checked against the parameters. `use` defaults to the name."""
+) -> tuple[dict[str, Path], dict[str, type]]:
+    """The file behind each `use`, which defaults to the name, and the parameters' types."""
     if entry.command:
         if entry.use:
             document.fail((*where, "use"), "a model has 'use' or 'command'. Remove one.")
@@ -98,8 +103,9 @@ def _files(
             existing_path(document, (*where, "command"), folder, entry.command[0])
         names = _placeholders(entry)
         _check_parameters(document, where, entry, "the command", Signature(names, names))
-        return {}
-    files = {}
+        return {}, dict.fromkeys(names, str)  # a program gets its arguments as they were typed
+    files: dict[str, Path] = {}
+    kinds: dict[str, type] = {}
     for use in entry.use.options if entry.use else [family]:
         files[use] = _file(document, (*where, "use"), folder, use)
         try:
@@ -107,7 +113,8 @@ def _files(
         except NotAModelError as error:
             document.fail((*where, "use"), f"{use} {error}.")
         _check_parameters(document, where, entry, use, signature)
-    return files
+        kinds |= signature.kinds
+    return files, kinds
 
 
 def _file(document: Document, where: Where, folder: Path, use: str) -> Path:

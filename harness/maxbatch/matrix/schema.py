@@ -117,7 +117,7 @@ class EnvironmentEntry(_Section):
 class ModelEntry(_Section):
     use: _Texts = None
     command: Annotated[list[str] | None, PlainValidator(_command)] = None
-    params: Annotated[dict[str, Annotated[Axis, _axis(values.parameter)]], _Mapping] = {}
+    params: Annotated[dict[str, Annotated[Axis, _axis(lambda value: value)]], _Mapping] = {}
     memory: Annotated[Axis | None, _axis(values.memory)] = None
     measure: Annotated[
         list[Annotated[Metric, PlainValidator(_choice("max", "leak", "time"))]],
@@ -144,6 +144,7 @@ class MatrixFile(_Section):
     ] = "auto"
     memory: Annotated[Axis | None, _axis(values.memory)] = None
     meter: Annotated[Meter | None, PlainValidator(_choice("allocator", "process"))] = None
+    threads: Annotated[_Whole, Field(le=1024)] = 1
     baseline: _Text = None
     resolution: Annotated[float | int, PlainValidator(values.resolution)] = 0.02
     threshold: Annotated[float, PlainValidator(values.share)] = 0.05

@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -15,6 +15,7 @@ class Signature:
     names: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     takes_any: bool = False
+    kinds: dict[str, type] = field(default_factory=dict)  # of the defaults that are literals
 
     def takes(self, name: str) -> bool:
         return self.takes_any or name in self.names
@@ -35,15 +36,15 @@ def read_signature(file: Path) -> Signature:
     last = own[-1] if own else None
     if not isinstance(last, ast.FunctionDef) or last.decorator_list:
         return Signature(takes_any=True)  # made at run time, so only a trial can tell
-    positional, keyword = last.args.args, last.args.kwonlyargs
-    required = positional[: len(positional) - len(last.args.defaults)]
-    required += [
-        arg for arg, value in zip(keyword, last.args.kw_defaults, strict=True) if not value
-    ]
+    positional = [arg.arg for arg in last.args.args]
+    defaults: dict[str, ast.expr | None] = dict.fromkeys(positional)
+    defaults |= zip(reversed(positional), reversed(last.args.defaults), strict=False)
+    defaults |= zip([arg.arg for arg in last.args.kwonlyargs], last.args.kw_defaults, strict=True)
     return Signature(
-        names=tuple(arg.arg for arg in positional + keyword),
-        required=tuple(arg.arg for arg in required),
+        names=tuple(defaults),
+        required=tuple(name for name, default in defaults.items() if default is None),
         takes_any=last.args.kwarg is not None,
+        kinds={n: type(d.value) for n, d in defaults.items() if isinstance(d, ast.Constant)},
     )
 
 

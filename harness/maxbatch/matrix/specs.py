@@ -83,6 +83,7 @@ class Matrix:
     folder: Path
     device: Literal["auto", "cpu", "gpu"]
     meter: Meter | None
+    threads: int
     baseline: str
     resolution: float | int
     threshold: float

@@ -121,14 +121,19 @@ def day(value: Any) -> str:
         raise ValueError(f"'{value}' is neither a date such as 2024-03-15 nor today") from None
 
 
-def parameter(value: Any) -> Any:
-    """Give a model's parameter its type. Quoted text stays text."""
+def parameter(value: Any, kind: type | None = None) -> Any:
+    """Give a model's parameter its type. `kind` is that of its default; without one, quotes tell.
+
+    So a quoted "false" is false where the default is True, and 2.10 is text where the default is.
+    """
     if isinstance(value, list):
-        return [parameter(item) for item in value]
+        return [parameter(item, kind) for item in value]
     if isinstance(value, dict):
         return {key: parameter(item) for key, item in value.items()}
-    if not isinstance(value, Plain):
-        return value
+    if value is None:
+        return None
+    if kind is str or not (isinstance(value, Plain) or kind in (bool, int, float)):
+        return str(value)
     if re.fullmatch(r"[-+]?\d+(_\d+)*", value):
         return int(value)
     if re.fullmatch(rf"[-+]?{_NUMBER}([eE][-+]?\d+)?", value) and math.isfinite(float(value)):

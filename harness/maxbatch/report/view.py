@@ -69,10 +69,9 @@ def differences(environments: dict[str, Environment]) -> list[Difference]:
 
 def _contents(environment: Environment) -> dict[str, str]:
     """A package from a source shows that source, since its version does not tell builds apart."""
-    sources = dict(line.split(" @ ", 1) for line in environment.lock.splitlines() if " @ " in line)
     return {
         "Python": environment.python,
         **environment.packages,
-        **sources,
+        **environment.sources(),
         **{f"${name}": value or '""' for name, value in environment.variables.items()},
     }

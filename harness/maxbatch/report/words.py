@@ -1,5 +1,7 @@
 """What was measured in one cell, in plain words, for the terminal and the report alike."""
 
+import re
+
 from maxbatch.results.format import Cell, Environment, Status
 from maxbatch.units import show_bytes, show_duration
 
@@ -53,7 +55,12 @@ def _refusal(cell: Cell) -> str:
 
 
 def stack(environment: Environment) -> str:
-    packages = environment.packages
+    """A source build goes by its commit or content, not by the version that it reports."""
+    builds = {
+        name: f"build {re.split(r'[@ /]', source.partition('#sub')[0])[-1][:10]}"
+        for name, source in environment.sources().items()
+    }
+    packages = environment.packages | builds
     parts = [f"{label} {packages[name]}" for name, label in _FRAMEWORKS.items() if name in packages]
     return ", ".join(parts) or (f"Python {environment.python}" if environment.python else "")
 

@@ -97,6 +97,10 @@ class Environment(BaseModel):
     request: str = ""
     conditions: str = ""
 
+    def sources(self) -> dict[str, str]:
+        """The packages that came from a folder, a wheel or a URL, each with where from."""
+        return dict(line.split(" @ ", 1) for line in self.lock.splitlines() if " @ " in line)
+
 
 class Allocation(BaseModel):
     """The request that an allocator refused."""

@@ -29,6 +29,7 @@ _PATTERNS = [
     (re.compile(r"(?<=://)[^/\s]*@"), HIDDEN + "@"),
     (re.compile(r"(://[^\s?]{1,2000}\?)[^\s'\"`)#]+"), r"\1" + HIDDEN),
     (re.compile(r"\b(gh[pousr]_|github_pat_|glpat-|hf_|pypi-|sk-|AKIA)[\w-]{16,}"), HIDDEN),
+    (re.compile(r"\b(GPU|MIG)-[0-9a-f]{8}-[0-9a-f-]{27}"), "<gpu>"),
     (re.compile(r"(?<![\w.])/(home|Users)/[^/\s'\"]+"), "~"),
 ]
 

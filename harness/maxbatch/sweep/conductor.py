@@ -34,7 +34,7 @@ def sweep(matrix: Matrix, options: Options, progress: Progress) -> Path:
     chosen = matrix.select(options.environments, options.models)
     if not chosen:
         raise UserError("The matrix excludes every cell that --env and --model select.")
-    device = choose_device(matrix.device)
+    device = choose_device(matrix.device, matrix.threads)
     budgets = {name: device.model_budget(model) for name, model in matrix.models.items()}
     device.check_room(max(budgets[spec.model.name] for spec in chosen))
     folder = options.out or default_folder(matrix)

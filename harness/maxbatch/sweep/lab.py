@@ -59,6 +59,7 @@ class Lab:
         if self.device.card:
             return 1
         largest = max(footprint(self.budget(spec.model)) for spec in self.chosen)
-        # A trial keeps one core busy, except for the 10 s that the pool sleeps before an OOM.
-        wanted = self.jobs or min(host.cores() + (sleepers and self.meter != "process"), MOST_JOBS)
+        # A trial keeps its cores busy, except for the 10 s that the pool sleeps before an OOM.
+        at_once = host.cores() // self.matrix.threads
+        wanted = self.jobs or min(at_once + (sleepers and self.meter != "process"), MOST_JOBS)
         return max(1, min(wanted, host.free_memory() // largest))

@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from maxbatch import paths
 from maxbatch.matrix.specs import CellSpec, ModelSpec
-from maxbatch.results.digest import digest, file_digest, guard_secrets
+from maxbatch.results.digest import digest, file_digest, guard_secrets, private_digest
 from maxbatch.results.format import Cell, Outcome, Status
+from maxbatch.results.scrub import looks_secret
 from maxbatch.sweep.lab import Lab
 from maxbatch.trial.command import named_files
 from maxbatch.trial.outcome import Budget
@@ -32,13 +34,19 @@ def digester() -> Digester:
 def model_hash(model: ModelSpec, folder: Path, current: Digester) -> str:
     if model.file:
         return current(model.file) or ""
-    return digest(model.command, [current(file) for file in named_files(model, folder)])
+    command = model.command or ()
+    words = private_digest(command) if any(map(looks_secret, command)) else command
+    return digest(words, [current(file) for file in named_files(model, folder)])
 
 
 def conditions(lab: Lab, spec: CellSpec, budget: Budget, current: Digester) -> str:
     """Everything that could change a trial's outcome, but for the files that it imports."""
     model = spec.model
+    # The same file in another folder imports other files.
+    own = model.file and model.file.parent != paths.MODELS
+    place = import_name(model.file, lab.matrix.folder) if model.file and own else None
     return digest(
+        place,
         lab.run.environments[spec.environment.name].conditions,
         model_hash(model, lab.matrix.folder, current),
         guard_secrets(model.params),

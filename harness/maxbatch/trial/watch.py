@@ -107,6 +107,7 @@ class _Watcher:
     def follow(self, limits: Limits, stop: threading.Event) -> Ending:
         ending = self._ending
         start = checked = time.monotonic()
+        ending.card = 0 if limits.gauge else None
         try:
             while not ending.killed and not self._over():
                 if stop.is_set():
