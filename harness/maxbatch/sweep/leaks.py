@@ -73,6 +73,6 @@ def _exhausted_at(cell: Cell, trials: Sequence[Trial], leak: Leak, found: Trend)
     for trial in trials:
         peak = trial.peak_bytes if leak.memory == "device" else trial.resident_bytes
         if trial.samples and peak is not None and found.rate:
-            end = trial.samples.at[-1] + (cell.budget_bytes - peak) / found.rate
-            ends.append(max(end, 1))
-    return round(statistics.median(ends)) if ends else None
+            ends.append(trial.samples.at[-1] + (cell.budget_bytes - peak) / found.rate)
+    end = round(statistics.median(ends)) if ends else 0
+    return end if end > 0 else None

@@ -33,9 +33,8 @@ class Judgement:
 def resident_peak(ending: Ending) -> int | None:
     """The kernel's high-water mark catches a spike between polls; the polls catch children."""
     marks = [ending.resident, *(e.get("resident_peak") for e in ending.events.values())]
-    # A command's mark has its file pages in it.
-    ends = [e["child_high_water"] for e in ending.events.values() if "child_high_water" in e]
-    marks += [mark - ending.child_files for mark in ends]
+    if ending.child_high_water is not None:
+        marks.append(max(ending.child_high_water - ending.child_files, 0))
     return max((mark for mark in marks if mark is not None), default=None)
 
 

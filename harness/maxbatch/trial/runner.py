@@ -1,8 +1,6 @@
 """Runs trials in one environment."""
 
 import contextlib
-import math
-import re
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +11,11 @@ from maxbatch.device.nvml import gauge
 from maxbatch.environments.provide import Ready
 from maxbatch.locks import take_turn
 from maxbatch.matrix.specs import ModelSpec
-from maxbatch.results.format import Outcome, Purpose, Samples, Trial
+from maxbatch.results.format import Purpose, Trial
 from maxbatch.results.scrub import Scrubber
 from maxbatch.trial.command import arguments
-from maxbatch.trial.outcome import Budget, judge, resident_peak, used_nothing
+from maxbatch.trial.outcome import Budget, used_nothing
+from maxbatch.trial.record import record
 from maxbatch.trial.variables import STEADY_RESIDENT_MEMORY
 from maxbatch.trial.watch import Ending, Limits, watch
 from maxbatch.units import MIB
@@ -26,12 +25,8 @@ STEPS = 3
 # Main memory that a trial takes besides its budget: the framework, the graph, the data.
 OVERHEAD = 1536 * MIB
 TIMING_POLL_SECONDS = 0.25
-MOST_SAMPLES = 250
-MESSAGE_CHARACTERS = 600
-LOG_CHARACTERS = 4000
 
 _XLA_RAN = "Compiled cluster using XLA"
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ class Runner:
     stop: threading.Event
 
     def model(
-        self, model: ModelSpec, budget: Budget, size: int, purpose: Purpose, seed: int = 0
+        self, model: ModelSpec, budget: Budget, size: int, purpose: Purpose, seed: int
     ) -> Result:
         """`seed` orders Python's sets. That can move a graph's buffers, and with them the edge."""
         limits = self._limits(budget, model.timeout, purpose)
@@ -64,7 +59,7 @@ class Runner:
             task |= {
                 "duration": model.duration,
                 "deadline": 0.8 * model.timeout,
-                "most_growth": OVERHEAD + budget.size * (budget.device == "cpu"),
+                "most_growth": footprint(budget),
             }
         with contextlib.ExitStack() as stack:
             if model.command:
@@ -118,56 +113,13 @@ class Runner:
                 limits,
                 self.stop,
             )
-        judgement, resident, done = (
-            judge(ending, budget),
-            resident_peak(ending),
-            ending.events.get("done", {}),
-        )
-        peak = done.get("pool_peak") if pooled else ending.card if limits.gauge else resident
-        fitted = judgement.outcome is Outcome.FIT
-        trial = Trial(
-            size=size,
-            purpose=purpose,
-            outcome=judgement.outcome,
-            peak_bytes=peak if fitted else None,
-            resident_bytes=resident,
-            seconds=round(ending.seconds, 2),
-            message=self._excerpt(judgement.message, MESSAGE_CHARACTERS),
-            log=self._excerpt(judgement.log, LOG_CHARACTERS),
-            refused=judgement.refused,
-            before_build="ready" not in ending.events,
-            samples=_samples(ending, limits),
-            step_seconds=[float(f"{s:.5g}") for s in done["step_seconds"]]
-            if fitted and purpose == "time"
-            else [],
-        )
+        trial = record(ending, budget, size, purpose, self.scrubber)
         facts = ending.events.get("started", {}).get("facts", {})
         return Result(trial, ending.imports, facts, _outside_pool(ending, budget))
-
-    def _excerpt(self, text: str, length: int) -> str:
-        """Scrubs before it cuts, or half a secret would be left."""
-        text = self.scrubber.text(_COLOUR.sub("", text).encode(errors="replace").decode().strip())
-        if len(text) <= length:
-            return text
-        return f"{text[: length // 3]}\n[...]\n{text[-2 * length // 3 :]}"
 
 
 def footprint(budget: Budget) -> int:
     return OVERHEAD + (budget.size if budget.device == "cpu" else 0)
-
-
-def _samples(ending: Ending, limits: Limits) -> Samples | None:
-    rows = ending.samples
-    if limits.follow and not ending.killed:  # a command frees its memory as it ends
-        rows = rows[: -max(2, len(rows) // 20)] or rows
-    if not rows:
-        return None
-    rows = rows[:: -math.ceil(len(rows) / MOST_SAMPLES)][::-1]
-    return Samples(
-        at=[row["at"] for row in rows],
-        resident=[row["resident"] for row in rows],
-        device=[row["pool"] for row in rows if row["pool"] is not None],
-    )
 
 
 def _outside_pool(ending: Ending, budget: Budget) -> str:

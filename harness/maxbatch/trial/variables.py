@@ -41,6 +41,7 @@ def trial_variables(ready: Ready, device: Device, chosen: Mapping[str, str]) -> 
     if device.threads:
         variables |= dict.fromkeys(_THREAD_COUNTS, str(device.threads))
     variables |= chosen
+    variables["TF_CPP_MIN_LOG_LEVEL"] = "0"  # the log is how XLA and some OOMs are noticed
     variables["CUDA_VISIBLE_DEVICES"] = device.card.uuid if device.card else ""
     _prepend(variables, "PATH", [ready.python.parent, *tool_folders(ready.inventory)])
     if device.card:

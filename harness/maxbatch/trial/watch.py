@@ -56,6 +56,12 @@ class Ending:
     killed: Cause | None = None
     returncode: int = 0
 
+    @property
+    def child_high_water(self) -> int | None:
+        """Of a command that has ended. Its file pages are in it."""
+        end = self.events.get("done") or self.events.get("exited") or {}
+        return end.get("child_high_water")
+
 
 def watch(
     python: Path,

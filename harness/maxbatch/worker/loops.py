@@ -21,6 +21,7 @@ TIMED_MOST_SAMPLES = 100
 def repeat(step: Step, count: int) -> None:
     for _ in range(count):
         step()
+        resident.current()  # notes the file pages as they are now
 
 
 def follow_memory(

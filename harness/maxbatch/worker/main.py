@@ -16,6 +16,8 @@ from .lifeline import adopt_orphans, die_with_parent
 
 Request = Dict[str, Any]
 
+KEPT = 100_000  # characters, at each end of an error's text
+
 
 def start_framework(request: Request) -> Framework:
     if request["framework"] == "tensorflow":
@@ -69,7 +71,8 @@ def causes(error: Optional[BaseException]) -> List[str]:
     """The error and those behind it, without source lines, which could say anything."""
     found: List[str] = []
     while error is not None and len(found) < 10:
-        found.append(f"{type(error).__name__}: {error}")
+        text = f"{type(error).__name__}: {error}"
+        found.append(text if len(text) < 2 * KEPT else text[:KEPT] + "\n" + text[-KEPT:])
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return found
 

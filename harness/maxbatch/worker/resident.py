@@ -3,11 +3,16 @@
 import contextlib
 from typing import Dict
 
+# The kernel may take file pages back at any time, so the most ever seen is what to leave out.
+_most_file_bytes = [0]
+
 
 def _status() -> Dict[str, int]:
     with open("/proc/self/status", "rb") as lines:
         rows = [line.split() for line in lines if line.endswith(b" kB\n")]
-    return {row[0].decode().rstrip(":"): int(row[1]) * 1024 for row in rows}
+    status = {row[0].decode().rstrip(":"): int(row[1]) * 1024 for row in rows}
+    _most_file_bytes[0] = max(_most_file_bytes[0], status["RssFile"])
+    return status
 
 
 def current() -> int:
@@ -20,9 +25,10 @@ def restart() -> int:
     # Where the kernel refuses, the mark keeps the imports' own peak: a floor, and a low one.
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as control:
         control.write("5")
+    _most_file_bytes[0] = 0
     return current()
 
 
 def high_water() -> int:
-    status = _status()
-    return max(status["VmHWM"] - status["RssFile"], current())
+    mark = _status()["VmHWM"]
+    return max(mark - _most_file_bytes[0], current())

@@ -31,7 +31,8 @@ class TensorFlow(Framework):
             self.allocate(256)
             self.allocate(pool_bytes - 2 * MIB)
         self._has_peak = bool(pool_bytes) and self._reset_peak()
-        self._idle_bytes = self.current() or 0
+        # On a GPU, `finish` takes a few bytes that are not the model's.
+        self._idle_bytes = (self.current() or 0) + (2048 if device == "gpu" else 0)
 
     def _start_graph_mode(self, gpu_mib: Optional[int], threads: Optional[int]) -> None:
         """The first session fixes the pool and the thread pools for every later one."""
@@ -102,7 +103,7 @@ class TensorFlow(Framework):
         tf = self._tf
         if isinstance(result, (tf.Tensor, tf.Operation)) and not hasattr(result, "numpy"):
             raise TypeError("the step returned a symbolic tensor, so nothing ran: use a session")
-        if self._device == "GPU:0" and not self._graph_mode:
+        if self._device == "GPU:0" and not self._graph_mode and tf.executing_eagerly():
             with tf.device(self._device):
                 (tf.constant(0.0) + 1).numpy()  # queued behind the step's kernels
 
