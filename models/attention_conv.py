@@ -34,8 +34,8 @@ def attend(qkv: Any, heads: int, depth: int, side: int, relative: bool) -> Any:
         q = tf.reshape(q, (-1, heads, side, side, each))
         across = relative_logits(q, tables[0], heads, side)
         down = relative_logits(tf.transpose(q, (0, 1, 3, 2, 4)), tables[1], heads, side)
-        for term, order in ((across, (0, 1, 2, 4, 3, 5)), (down, (0, 1, 4, 2, 5, 3))):
-            logits += tf.reshape(tf.transpose(term, order), (-1, heads, pixels, pixels))
+        both = tf.transpose(across, (0, 1, 2, 4, 3, 5)) + tf.transpose(down, (0, 1, 4, 2, 5, 3))
+        logits += tf.reshape(both, (-1, heads, pixels, pixels))
     mixed = tf.reshape(tf.matmul(tf.nn.softmax(logits), v), (-1, heads, side, side, each))
     return tf.reshape(tf.transpose(mixed, (0, 2, 3, 1, 4)), (-1, side, side, depth))
 

@@ -41,6 +41,8 @@ def test_the_refused_tensor_is_read():
             "allocator",
             "error",
         ),
+        (raised("Cannot parse tensor from proto", log=GAVE_UP), "gpu", "allocator", "oom"),
+        (raised("Cannot parse tensor from proto"), "gpu", "allocator", "error"),
         (raised("ValueError: bad shape", log=GAVE_UP), "gpu", "allocator", "error"),
         (Ending(returncode=-6, log="what():  std::bad_alloc"), "cpu", "process", "oom"),
         (

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maxbatch.measure.growth import exponent
-from maxbatch.measure.search import Reading, Space, search
+from maxbatch.measure.search import Reading, Space, fitted_peaks, search
 from maxbatch.results.format import Outcome, Status
 
 BUDGET = 10**9
@@ -63,7 +63,7 @@ def test_finds_the_edge_whatever_the_peaks_say(space, edge, peak):
         assert found.max <= edge < found.first_oom
         allowed = space.resolution * (space.step if space.resolution >= 1 else found.max)
         assert found.first_oom - found.max <= max(allowed, space.step)
-    assert len(seen) <= 2 * math.log2(edge + 2) + 8
+    assert len(seen) <= 2 * math.log2(edge + 2) + (8 if space.linear else 11)
 
 
 @given(spaces, st.data())
@@ -75,7 +75,7 @@ def test_any_answers_give_a_bracket_whose_ends_were_run(space, data):
 
     found, seen = run(answer, space)
     outcomes = {reading.size: reading.outcome for reading in seen}
-    assert len(seen) < 60
+    assert len(seen) < 100
     assert not found.max or outcomes[found.max] is Outcome.FIT
     assert (found.first_oom is not None) == (found.status in (Status.MEASURED, Status.NOTHING_FITS))
     if found.first_oom:
@@ -148,6 +148,16 @@ def test_true_peaks_save_trials(edge):
 def test_the_exponent_is_found_beside_a_fixed_part(power, fixed):
     points = [(size, fixed + int(10**8 * (size / 64) ** power)) for size in (8, 32, 56, 64)]
     assert exponent(points) == pytest.approx(power, abs=0.1)
+
+
+def test_padding_at_the_edge_does_not_decide_the_exponent():
+    def peak(size):
+        true = 12e6 + 800e6 * (size / 62) ** 4
+        return int(true * 1.23 if size > 60 else true)
+
+    space = Space(BUDGET, 1000, step=2, linear=False)
+    _, seen = run(lambda size: edge_at(62, lambda _: peak(size))(size), space)
+    assert exponent(fitted_peaks(seen)) == pytest.approx(4, abs=0.3)
 
 
 def test_flat_or_few_peaks_have_no_exponent():

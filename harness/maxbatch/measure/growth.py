@@ -7,23 +7,35 @@ from collections.abc import Sequence
 Points = Sequence[tuple[int, int]]
 
 _EXPONENTS = [step / 20 for step in range(10, 161)]
+_MISFIT = 0.15
 # Two sizes closer than this ratio differ more by the allocator's padding than by their need.
 _SPREAD = 1.25
 
 
 def exponent(points: Points) -> float | None:
-    """The `p` for which `a + b * size**p` fits best, or None when the points cannot tell."""
-    peaks = dict(points)
+    """The `p` for which `a + b * size**p` fits best, or None when the points cannot tell.
+
+    Errors are relative. Otherwise the peaks at the edge, which have the most padding, would decide.
+    """
+    peaks = {size: peak for size, peak in points if peak > 0}
     if len(peaks) < 3 or max(peaks.values()) < 1.5 * min(peaks.values()):
         return None
     largest = max(peaks)
 
-    def fit(power: float) -> float:
-        sizes = [(size / largest) ** power for size in peaks]
-        return statistics.correlation(sizes, list(peaks.values()))
+    def error(power: float) -> float:
+        # Divided through by the peak, the curve is a*u + b*v = 1: two-term least squares.
+        rows = [(1 / peak, (size / largest) ** power / peak) for size, peak in peaks.items()]
+        uu, uv, vv = (sum(row[i] * row[j] for row in rows) for i, j in ((0, 0), (0, 1), (1, 1)))
+        u1, v1 = map(sum, zip(*rows, strict=True))
+        determinant = uu * vv - uv * uv
+        if determinant <= 0:
+            return math.inf
+        a, b = (u1 * vv - v1 * uv) / determinant, (v1 * uu - u1 * uv) / determinant
+        return statistics.fmean((a * u + b * v - 1) ** 2 for u, v in rows) if b > 0 else math.inf
 
-    best = max(_EXPONENTS, key=fit)
-    return best if fit(best) > 0.98 and best not in (_EXPONENTS[0], _EXPONENTS[-1]) else None
+    best = min(_EXPONENTS, key=error)
+    trusted = math.sqrt(error(best)) < _MISFIT and best not in (_EXPONENTS[0], _EXPONENTS[-1])
+    return best if trusted else None
 
 
 def size_at(budget: int, points: Points, *, linear: bool) -> float | None:

@@ -21,6 +21,7 @@ GUIDED_FITS = 6
 GUIDED_AFTER_FAILURE = 2
 # A model may reject sizes that are too small for it. This many steps up is the last attempt.
 LAST_FOOTING = 128
+CURVE_SHARES = (0.5, 0.65, 0.8)
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,15 @@ def next_size(readings: Sequence[Reading], space: Space) -> int | None:
         return space.between(_aim(readings, space, low, high.size), low, high.size)
     if space.require and low < space.require < high.size:
         return space.require
+    return None if space.linear else _fill_curve(readings, space, low)
+
+
+def _fill_curve(readings: Sequence[Reading], space: Space, low: int) -> int | None:
+    """The exponent needs peaks from the middle of the range, which a good search leaps over."""
+    for share in CURVE_SHARES if fitted_peaks(readings) and low > 4 * space.step else ():
+        size = space.between(low * share, 0, low)
+        if not any(abs(reading.size - size) <= size / 16 for reading in readings):
+            return size
     return None
 
 

@@ -58,6 +58,10 @@ SIGNATURES = (
     _signature("host", r"std::bad_alloc"),
 )
 
+# An error that says nothing of memory, but that TensorFlow 2.22 raises when the pool refuses a
+# constant. The log tells whether it did.
+MAY_HIDE_AN_OOM = re.compile(r"Cannot parse tensor from proto")
+
 DTYPE_BYTES = {
     "bool": 1,
     "int8": 1,

@@ -4,6 +4,7 @@ import signal
 from dataclasses import dataclass
 
 from maxbatch.oom.evidence import Evidence, find_evidence
+from maxbatch.oom.signatures import MAY_HIDE_AN_OOM
 from maxbatch.results.format import Allocation, DeviceKind, Meter, Outcome
 from maxbatch.trial.watch import Ending
 from maxbatch.units import show_bytes
@@ -55,8 +56,11 @@ def judge(ending: Ending, budget: Budget) -> Judgement:
     if raised := ending.events.get("raised"):
         # A framework logs failed requests that it then works around, so the exception decides.
         causes = raised["causes"]
+        text = "\n".join(causes)
+        if MAY_HIDE_AN_OOM.search(text):
+            text += f"\n{ending.log}"
         trace = "".join(raised["frames"]) + causes[0]
-        return _by_evidence("\n".join(causes), budget) or Judgement(Outcome.ERROR, causes[0], trace)
+        return _by_evidence(text, budget) or Judgement(Outcome.ERROR, causes[0], trace)
     if ending.killed == "timeout":
         return Judgement(Outcome.TIMEOUT, f"Stopped after {ending.seconds:.0f} s.", ending.log)
     if ending.killed == "machine":

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Tuple
 
 from . import resident
 from .channel import Channel
@@ -11,7 +11,10 @@ Step = Callable[[], None]
 
 LEAK_SAMPLES = 200
 LEAK_LEAST_STEPS = 32
+LEAK_MOST_EXTENSION = 5
 COLLECT_AT = 0.75
+# Growth, up to the collection, that the parent would call neither quiet nor a leak.
+CREEP_LEAST, CREEP_PER_STEP, CREEP_MOST = 2**20, 1024, 14 * 2**20
 WARM_UP_SECONDS = 0.3
 TIMED_SECONDS = 1.0
 TIMED_LEAST_STEPS = 5
@@ -33,24 +36,37 @@ def follow_memory(
     otherwise show garbage as a clean leak.
     """
     start = sent = time.monotonic()
-    steps, progress, collected = 0, 0.0, not gc.isenabled()
+    steps, progress, collected, horizon = 0, 0.0, False, request["duration"]
+    history: List[Tuple[int, int, int]] = []
     while progress < 1:
         step()
         steps += 1
         now, used = time.monotonic(), resident.current() - baseline
         if steps == 1:  # it traces and compiles, and can outlast all the others
             began, first = now, used
+        if steps <= LEAK_LEAST_STEPS or now - sent >= horizon / LEAK_SAMPLES:
+            channel.send("sample", at=steps, resident=used, pool=pool())
+            history.append((steps, used, pool() or 0))
+            sent = now
+        if not collected and now - began >= COLLECT_AT * horizon and _is_creeping(history):
+            horizon = min(horizon * 1.25, request["duration"] * LEAK_MOST_EXTENSION)
         progress = max(
-            min((now - began) / request["duration"], steps / LEAK_LEAST_STEPS),
+            min((now - began) / horizon, steps / LEAK_LEAST_STEPS),
             (now - start) / request["deadline"],
             (used - first) / request["most_growth"],
         )
-        if steps <= LEAK_LEAST_STEPS or now - sent >= request["duration"] / LEAK_SAMPLES:
-            channel.send("sample", at=steps, resident=used, pool=pool())
-            sent = now
         if progress >= COLLECT_AT and not collected:
             collected = True
-            gc.collect()
+            if gc.isenabled():
+                gc.collect()
+
+
+def _is_creeping(history: List[Tuple[int, int, int]]) -> bool:
+    """Rising since warm-up, but by too little so far for a verdict either way."""
+    last = history[-1]
+    first = next(sample for sample in history if sample[0] >= last[0] / 3)
+    growth = max(last[1] - first[1], last[2] - first[2])
+    return max(CREEP_LEAST, CREEP_PER_STEP * (last[0] - first[0])) < growth < CREEP_MOST
 
 
 def time_steps(step: Step, warm_up_steps: int) -> List[float]:
