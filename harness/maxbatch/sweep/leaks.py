@@ -46,10 +46,13 @@ def _conclude(cell: Cell, trials: Sequence[Trial], *, per_second: bool) -> Leak:
     runs = [trial.samples or Samples() for trial in trials]
     trends = {"resident": agree([trend(run.at, run.resident) for run in runs])}
     if all(run.device for run in runs):
-        trends = {"device": agree([trend(run.at, run.device) for run in runs]), **trends}
-    # The worse of the two memories speaks. A pool's leak on a CPU shows in both.
+        trends["device"] = agree([trend(run.at, run.device) for run in runs])
+    # The worse of the two memories speaks. On a CPU a leak in the pool shows in both.
     order = ["leak", "inconclusive", "none"]
-    memory, found = min(trends.items(), key=lambda item: order.index(item[1].verdict))
+    memory = min(trends, key=lambda name: order.index(trends[name].verdict))
+    if "device" in trends and trends["device"].verdict == "leak":
+        memory = "device"
+    found = trends[memory]
     leak.verdict, leak.low, leak.high = found.verdict, found.low, found.high
     leak.memory = "device" if memory == "device" else "resident"
     leak.bytes_per_second = found.rate if per_second else None
