@@ -27,6 +27,12 @@ def test_the_refused_tensor_is_read():
     assert (refused.shape, refused.bytes) == ([8, 32, 32, 14], 8 * 32 * 32 * 14 * 4)
 
 
+@pytest.mark.parametrize(("budget", "batch"), [(10**6, 8000), (10**12, 8)])
+def test_a_logged_tensor_that_could_never_fit_is_the_one_named(budget, batch):
+    ending = raised(CPU_POOL, log=f"{CPU_POOL}\n{CPU_POOL.replace('[8,', '[8000,')}")
+    assert judge(ending, Budget("cpu", "allocator", budget)).refused.shape[0] == batch
+
+
 @pytest.mark.parametrize(
     ("ending", "device", "meter", "outcome"),
     [

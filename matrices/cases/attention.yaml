@@ -4,5 +4,5 @@ memory: 1GiB
 environments:
   tf2.22: {tensorflow: 2.22.1}
 models:
-  reported: {use: attention_conv, params: {size: 256}, step: 2}
-  side: {use: attention_conv, params: {batch: 2}, search: size, step: 2}
+  side_256: {use: attention_conv, params: {size: 256}, step: 2}
+  largest_side: {use: attention_conv, params: {batch: 2}, search: size, step: 2}

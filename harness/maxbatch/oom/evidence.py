@@ -1,6 +1,8 @@
 """Finds the signatures in a text."""
 
+import itertools
 import math
+import re
 from dataclasses import dataclass
 
 from maxbatch.oom.signatures import DTYPE_BYTES, SIGNATURES, Source
@@ -15,20 +17,31 @@ class Evidence:
     refused: Allocation | None
 
     @property
+    def requested(self) -> int:
+        return (self.refused.bytes or 0) if self.refused else 0
+
+    @property
     def in_main_memory(self) -> bool:
         """As opposed to on a card."""
         return self.source == "host" or "cpu" in self.allocator or "host" in self.allocator
 
 
 def find_evidence(text: str) -> Evidence | None:
-    """The most telling sign in `text` that memory ran out, if there is one."""
+    """The most telling sign in `text` that memory ran out: of several, the largest request."""
     for source, pattern in SIGNATURES:
-        if found := pattern.search(text):
-            fields = found.groupdict()
-            start = text.rfind("\n", 0, found.start()) + 1
-            line = text[start : found.end()] + text[found.end() :].partition("\n")[0]
-            return Evidence(source, line.strip(), fields.get("allocator") or "", _refused(fields))
+        found = [
+            _evidence(source, match) for match in itertools.islice(pattern.finditer(text), 100)
+        ]
+        if found:
+            return max(found, key=lambda evidence: evidence.requested)
     return None
+
+
+def _evidence(source: Source, match: re.Match[str]) -> Evidence:
+    text, fields = match.string, match.groupdict()
+    start = text.rfind("\n", 0, match.start()) + 1
+    line = text[start : match.end()] + text[match.end() :].partition("\n")[0]
+    return Evidence(source, line.strip(), fields.get("allocator") or "", _refused(fields))
 
 
 def _refused(fields: dict[str, str | None]) -> Allocation | None:

@@ -128,11 +128,11 @@ def headline(run: Run, told: list[Told]) -> str:
     where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
     for cell in run.cells:
         if cell.leak and cell.leak.verdict == "leak":
-            return f"{cell.id}, {where}: {words.leak_summary(cell)}."
+            return f"{cell.id} {words.leak_summary(cell)}, {where}."
     for cell in run.cells:
         if len(run.cells) == 1 or cell.max == 0:
-            summary = words.summaries(cell)[0].splitlines()[0]
-            return f"{cell.id}, {where}: {summary.removesuffix('.')}."
+            summary = words.summaries(cell)[0].splitlines()[0].removesuffix(".")
+            return f"{summary[0].upper()}{summary[1:]} ({cell.id}, {where})."
     unchanged = sum(each.comparison.verdict is Verdict.UNCHANGED for each in told)
     if not told:
         measured = sum(cell.status.has_result for cell in run.cells)

@@ -54,13 +54,7 @@ def judge(ending: Ending, budget: Budget) -> Judgement:
             )
         return Judgement(Outcome.FIT)
     if raised := ending.events.get("raised"):
-        # A framework logs failed requests that it then works around, so the exception decides.
-        causes = raised["causes"]
-        text = "\n".join(causes)
-        if MAY_HIDE_AN_OOM.search(text):
-            text += f"\n{ending.log}"
-        trace = "".join(raised["frames"]) + causes[0]
-        return _by_evidence(text, budget) or Judgement(Outcome.ERROR, causes[0], trace)
+        return _judge_exception(raised["causes"], raised["frames"], ending.log, budget)
     if ending.killed == "timeout":
         return Judgement(Outcome.TIMEOUT, f"Stopped after {ending.seconds:.0f} s.", ending.log)
     if ending.killed == "machine":
@@ -78,6 +72,20 @@ def judge(ending: Ending, budget: Budget) -> Judgement:
         return _by_evidence(ending.log, budget) or failed
     message = f"Exited with status {code} before the steps were done."
     return Judgement(Outcome.ERROR, message, ending.log)
+
+
+def _judge_exception(causes: list[str], frames: list[str], log: str, budget: Budget) -> Judgement:
+    """A framework logs failed requests that it then works around, so the exception decides."""
+    text = "\n".join(causes)
+    oom = _by_evidence(f"{text}\n{log}" if MAY_HIDE_AN_OOM.search(text) else text, budget)
+    if oom is None:
+        return Judgement(Outcome.ERROR, causes[0], "".join(frames) + causes[0])
+    # Of several failing ops only the first is raised. One that could never fit says more.
+    logged = find_evidence(log)
+    own = (oom.refused.bytes or 0) if oom.refused else 0
+    if logged and logged.requested > max(budget.size, own):
+        return _by_evidence(log, budget) or oom
+    return oom
 
 
 def used_nothing(ending: Ending) -> bool:
