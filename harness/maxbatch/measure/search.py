@@ -130,8 +130,10 @@ def fitted_peaks(readings: Sequence[Reading]) -> list[tuple[int, int]]:
 def _climb(readings: Sequence[Reading], space: Space, low: int) -> int:
     peaks = fitted_peaks(readings)
     full = size_at(space.budget, peaks, linear=space.linear)
-    if full is None:
-        size: float = low * (GUIDED_LEAP if peaks and space.linear else BLIND_LEAP)
+    if full is None and any(peak > UNDERSHOOT * space.budget for _, peak in peaks):
+        size: float = low * 2  # level because padding has filled the pool
+    elif full is None:
+        size = low * (GUIDED_LEAP if peaks and space.linear else BLIND_LEAP)
     elif len(peaks) >= GUIDED_FITS:
         size = max(full, low * min(1 + 0.1 * 3 ** (len(peaks) - GUIDED_FITS), BLIND_LEAP))
     elif low < full * UNDERSHOOT**2:
