@@ -12,10 +12,16 @@ MODEL = """
 import os, time
 
 def build(batch):
-    pages = b"x" * (batch * 6 * 2**20)
-    with open("log", "a") as log:
-        print(os.environ["DELAY"], "MALLOC_MMAP_THRESHOLD_" in os.environ, file=log)
-    return lambda: time.sleep(float(os.environ["DELAY"])) or pages
+    pages, delay = b"x" * (batch * 6 * 2**20), os.environ["DELAY"]
+    log = open("log", "a", buffering=1) if "MALLOC_MMAP_THRESHOLD_" not in os.environ else None
+
+    def step():
+        print("begin", delay, os.getpid(), file=log)
+        time.sleep(float(delay))
+        print("end", delay, os.getpid(), file=log)
+        return pages
+
+    return step
 """
 
 
@@ -54,10 +60,10 @@ def test_a_slower_step_is_a_regression_that_pytest_benchmark_can_read(work):
     assert (found["metric"], found["verdict"]) == ("time", "regression")
     assert found["change"] == pytest.approx(0.3, abs=0.06)
     assert [cell["time"]["size"] for cell in results["cells"]] == [5, 5]
-    log = (work.folder / "log").read_text().splitlines()
-    turns = [line for line in log if line.endswith("False")]
-    assert len(turns) >= 10
-    assert max(len(list(same)) for _, same in itertools.groupby(turns)) <= 2
+    log = [line.split() for line in (work.folder / "log").read_text().splitlines()]
+    assert [word for word, _, _ in log] == ["begin", "end"] * (len(log) // 2)  # never two at once
+    assert len({pid for _, _, pid in log}) >= 10
+    assert len(list(itertools.groupby(delay for _, delay, _ in log))) > 100
     assert "samples a second" in work.report()
     table = work.run(
         "compare", "out/benchmark.json", program=[sys.executable, "-m", "pytest_benchmark"]

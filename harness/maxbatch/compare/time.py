@@ -39,8 +39,11 @@ def judge_time(before: Cell, after: Cell, threshold: float) -> Finding:
             if trial.outcome is not Outcome.FIT:
                 reason = f"{cell.id} could not be timed at {trial.size}: {trial.outcome}."
                 return Finding(Verdict.NOT_COMPARABLE, reason=reason)
-    medians = [[stats(trial.step_seconds).median for trial in trials] for trials in sides]
-    return judge_rounds([b / a - 1 for a, b in zip(*medians, strict=False)], threshold)
+    changes = [
+        stats(b / a - 1 for a, b in zip(one.step_seconds, other.step_seconds, strict=False)).median
+        for one, other in zip(*sides, strict=False)
+    ]
+    return judge_rounds(changes, threshold)
 
 
 def judge_rounds(changes: Sequence[float], threshold: float) -> Finding:

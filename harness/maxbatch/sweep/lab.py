@@ -45,9 +45,11 @@ class Lab:
         return Budget(self.device.kind, meter, self.device.model_budget(model))
 
     @contextlib.contextmanager
-    def workers(self, *, sleepers: bool = True) -> Iterator[ThreadPoolExecutor]:
+    def workers(
+        self, *, sleepers: bool = True, count: int | None = None
+    ) -> Iterator[ThreadPoolExecutor]:
         """Threads that each wait on one trial. Leaving by an exception ends every trial."""
-        with ThreadPoolExecutor(self._job_count(sleepers)) as pool:
+        with ThreadPoolExecutor(count or self._job_count(sleepers)) as pool:
             try:
                 yield pool
             except BaseException:
@@ -55,11 +57,15 @@ class Lab:
                 pool.shutdown(cancel_futures=True)
                 raise
 
-    def _job_count(self, sleepers: bool) -> int:
-        if self.device.card:
-            return 1
+    def holds_two(self) -> bool:
+        return self.jobs != 1 and self._room() >= 2
+
+    def _room(self) -> int:
+        """How many trials the memory has room for. A card is never shared."""
         largest = max(footprint(self.budget(spec.model)) for spec in self.chosen)
+        return 1 if self.device.card else host.free_memory() // largest
+
+    def _job_count(self, sleepers: bool) -> int:
         # A trial keeps its cores busy, except for the 10 s that the pool sleeps before an OOM.
-        at_once = host.cores() // self.matrix.threads
-        wanted = self.jobs or min(at_once + (sleepers and self.meter != "process"), MOST_JOBS)
-        return max(1, min(wanted, host.free_memory() // largest))
+        at_once = host.cores() // self.matrix.threads + (sleepers and self.meter != "process")
+        return max(1, min(self.jobs or min(at_once, MOST_JOBS), self._room()))

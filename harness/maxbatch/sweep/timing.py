@@ -1,13 +1,17 @@
 """Times steps, one process at a time, with the sides of a comparison taking turns."""
 
+from concurrent.futures import as_completed
+
 from maxbatch.compare.conditions import unlike
 from maxbatch.compare.time import MOST_ROUNDS, ROUNDS, judge_time, stats, timed
+from maxbatch.locks import take_turn
 from maxbatch.matrix.specs import CellSpec
 from maxbatch.report.words import time_summary
 from maxbatch.results.format import Cell, Outcome, Timing, Trial, Verdict
 from maxbatch.sweep.common_size import cells_to_run, settle_unsearched
 from maxbatch.sweep.lab import Lab
 from maxbatch.sweep.trials import run_trial
+from maxbatch.trial.baton import Baton, baton_pair
 
 Side = tuple[CellSpec, Cell, int]
 
@@ -53,12 +57,34 @@ def _rounds(lab: Lab, turns: list[tuple[Side, Cell | None]], rounds: int) -> Non
     """Each round starts with the other side, so that neither always follows the other."""
     task = " against ".join(side[1].id for side, _ in turns)
     for number in range(1, rounds + 1):
-        for (spec, cell, size), partner in turns if number % 2 else reversed(turns):
-            broken = any(_failure(timed(side[1], other)) for side, other in turns)
-            if len(timed(cell, partner)) < number and not broken:
-                lab.progress.update(task, f"timing {cell.id}, round {number} of {rounds}")
-                run_trial(lab, spec, cell, size, "time", partner)
+        if any(_failure(timed(side[1], partner)) for side, partner in turns):
+            break
+        due = [(side, partner) for side, partner in turns if len(timed(side[1], partner)) < number]
+        if due:
+            lab.progress.update(task, f"timing, round {number} of {rounds}")
+            with take_turn(alone=True):
+                _round(lab, due if number % 2 else due[::-1])
     lab.progress.finish(task, f"timed {len(timed(turns[0][0][1], turns[0][1]))} rounds")
+
+
+def _round(lab: Lab, turns: list[tuple[Side, Cell | None]]) -> None:
+    """Where both processes can be held at once, they take turns at every step."""
+
+    def run(side: Side, partner: Cell | None, baton: Baton | None) -> None:
+        try:
+            run_trial(lab, side[0], side[1], side[2], "time", partner, baton)
+        finally:
+            if baton:
+                baton.drop()
+
+    if len(turns) == 1 or turns[0][0][0].model.command or not lab.holds_two():
+        for side, partner in turns:
+            run(side, partner, None)
+        return
+    with lab.workers(count=2) as pool:
+        pairs = zip(turns, baton_pair(), strict=True)
+        for task in as_completed([pool.submit(run, *turn, baton) for turn, baton in pairs]):
+            task.result()
 
 
 def _record(lab: Lab, side: Side, *, quietly: bool = False) -> None:

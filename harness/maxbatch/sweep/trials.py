@@ -8,6 +8,7 @@ from maxbatch.matrix.specs import CellSpec
 from maxbatch.results.format import Cell, Purpose, Trial
 from maxbatch.sweep.lab import Lab
 from maxbatch.sweep.stale import import_name
+from maxbatch.trial.baton import Baton
 from maxbatch.trial.outcome import Budget
 
 
@@ -16,12 +17,18 @@ class OutsidePoolError(Exception):
 
 
 def run_trial(
-    lab: Lab, spec: CellSpec, cell: Cell, size: int, purpose: Purpose, partner: Cell | None = None
+    lab: Lab,
+    spec: CellSpec,
+    cell: Cell,
+    size: int,
+    purpose: Purpose,
+    partner: Cell | None = None,
+    baton: Baton | None = None,
 ) -> Trial:
     budget = Budget(cell.device, cell.meter, cell.budget_bytes)
     # A repeat is worth something only if it is not a replay, so each has another seed.
     seed = 0 if purpose == "search" else 1 + len(cell.trials_for(purpose, partner))
-    result = lab.runners[cell.environment].model(spec.model, budget, size, purpose, seed)
+    result = lab.runners[cell.environment].model(spec.model, budget, size, purpose, seed, baton)
     imports = _check_files(lab, spec, cell, result.imports)
     if result.outside_pool and purpose == "search" and not lab.matrix.meter:
         raise OutsidePoolError(result.outside_pool)

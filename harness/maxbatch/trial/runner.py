@@ -13,6 +13,7 @@ from maxbatch.locks import take_turn
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.results.format import Purpose, Trial
 from maxbatch.results.scrub import Scrubber
+from maxbatch.trial.baton import Baton
 from maxbatch.trial.command import arguments
 from maxbatch.trial.outcome import Budget, used_nothing
 from maxbatch.trial.record import record
@@ -47,10 +48,18 @@ class Runner:
     stop: threading.Event
 
     def model(
-        self, model: ModelSpec, budget: Budget, size: int, purpose: Purpose, seed: int
+        self,
+        model: ModelSpec,
+        budget: Budget,
+        size: int,
+        purpose: Purpose,
+        seed: int,
+        baton: Baton | None,
     ) -> Result:
         """`seed` orders Python's sets. That can move a graph's buffers, and with them the edge."""
-        limits = self._limits(budget, model.timeout, purpose)
+        # With a baton, half the time is spent waiting for it.
+        timeout = model.timeout * (2 if baton else 1)
+        limits = replace(self._limits(budget, timeout, purpose), baton=baton)
         task: dict[str, Any] = {
             "model": str(model.file),
             "params": {**model.params, model.search: size},
@@ -104,7 +113,8 @@ class Runner:
         }
         steady = purpose == "leak" or (purpose != "time" and not pooled)
         variables = {"PYTHONHASHSEED": str(seed), **(STEADY_RESIDENT_MEMORY if steady else {})}
-        with take_turn(alone=purpose == "time"):
+        # A timed trial runs inside a turn that its caller has taken alone.
+        with contextlib.nullcontext() if purpose == "time" else take_turn():
             ending = watch(
                 self.ready.python,
                 request,

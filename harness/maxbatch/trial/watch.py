@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from maxbatch import paths
 from maxbatch.device import host
+from maxbatch.trial.baton import Baton
 from maxbatch.trial.tree import Tree
 from maxbatch.units import MIB
 
@@ -39,6 +40,7 @@ class Limits:
     poll: float = POLL_SECONDS
     follow: float | None = None  # sample memory from here for this long, then stop the trial
     gauge: Callable[[], int] | None = None  # reads the card
+    baton: Baton | None = None  # run only in turns with another worker
 
 
 @dataclass
@@ -80,7 +82,8 @@ def watch(
             os.set_blocking(descriptor, False)
             stack.callback(os.close, descriptor)
         question = stack.enter_context(tempfile.TemporaryFile("w+"))
-        json.dump({**request, "channel": answering}, question)
+        baton = limits.baton and vars(limits.baton)
+        json.dump({**request, "channel": answering, "baton": baton}, question)
         question.seek(0)
         try:
             process = subprocess.Popen(
@@ -88,7 +91,10 @@ def watch(
                 stdin=question,
                 stdout=logging,
                 stderr=logging,
-                pass_fds=[answering],
+                pass_fds=[
+                    answering,
+                    *([limits.baton.take, limits.baton.give] if limits.baton else []),
+                ],
                 cwd=folder,
                 env={**variables, "TMPDIR": scratch},
                 start_new_session=True,

@@ -5,6 +5,7 @@ import time
 from typing import Any, Callable, Dict, List, Tuple
 
 from . import resident
+from .baton import Baton
 from .channel import Channel
 
 Step = Callable[[], None]
@@ -69,20 +70,24 @@ def _is_creeping(history: List[Tuple[int, int, int]]) -> bool:
     return max(CREEP_LEAST, CREEP_PER_STEP * (last[0] - first[0])) < growth < CREEP_MOST
 
 
-def time_steps(step: Step, warm_up_steps: int) -> List[float]:
+def time_steps(step: Step, request: Dict[str, Any], baton: Baton) -> List[float]:
     """Seconds a step. Steps too quick for a sample each are timed in groups."""
-    repeat(step, warm_up_steps)
-    _time(step, 1, WARM_UP_SECONDS)
-    return _time(step, TIMED_LEAST_STEPS, TIMED_SECONDS)
-
-
-def _time(step: Step, least_steps: int, seconds: float) -> List[float]:
+    baton.share_cores(request["threads"])
+    repeat(step, request["steps"])
+    _time(step, WARM_UP_SECONDS)
     samples: List[float] = []
-    start = time.perf_counter()
-    while len(samples) < least_steps or time.perf_counter() - start < seconds:
-        steps, began, elapsed = 0, time.perf_counter(), 0.0
-        while elapsed < TIMED_SECONDS / TIMED_MOST_SAMPLES:
-            step()
-            steps, elapsed = steps + 1, time.perf_counter() - began
-        samples.append(elapsed / steps)
+    spent, more = 0.0, True
+    while baton.swap(more) or more:
+        seconds, steps = _time(step, TIMED_SECONDS / TIMED_MOST_SAMPLES)
+        samples.append(seconds / steps)
+        spent += seconds
+        more = len(samples) < TIMED_LEAST_STEPS or spent < TIMED_SECONDS
     return samples
+
+
+def _time(step: Step, least_seconds: float) -> Tuple[float, int]:
+    steps, began, elapsed = 0, time.perf_counter(), 0.0
+    while elapsed < least_seconds:
+        step()
+        steps, elapsed = steps + 1, time.perf_counter() - began
+    return elapsed, steps

@@ -8,6 +8,7 @@ import traceback
 from typing import Any, Callable, Dict, List, Optional
 
 from . import loops, resident
+from .baton import Baton
 from .channel import Channel
 from .command import run_command
 from .framework import Framework
@@ -35,6 +36,8 @@ def ballast(framework: Framework, request: Request) -> Callable[..., Callable[[]
 
 
 def run(request: Request, channel: Channel, imports: ImportLog) -> None:
+    baton = Baton(request["baton"])
+    baton.wait_for_start()
     framework = start_framework(request)
     channel.send("started", facts=framework.facts())
     imports.start()
@@ -54,7 +57,7 @@ def run(request: Request, channel: Channel, imports: ImportLog) -> None:
     if request["purpose"] == "leak":
         loops.follow_memory(whole_step, framework.current, baseline, request, channel)
     elif request["purpose"] == "time":
-        step_seconds = loops.time_steps(whole_step, request["steps"])
+        step_seconds = loops.time_steps(whole_step, request, baton)
     else:
         loops.repeat(whole_step, request["steps"])
     imports.sweep_up()
