@@ -63,10 +63,17 @@ def test_the_page_tells_the_finding_and_keeps_text_as_text(work, page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
-def test_a_stored_run_of_format_1_opens_whole(work):
-    stored = ROOT / "tests/stored/format-1.json"
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("format-1.json", "The largest batch of direct_call fell"),
+        ("format-1-leak-and-time.json", "samples a second"),
+    ],
+)
+def test_a_stored_run_opens_whole(work, name, words):
+    stored = ROOT / "tests/stored" / name
     work.run("report", stored, "--out", "out")
-    assert "The largest batch of direct_call fell" in work.report()
+    assert words in work.report()
     assert contains(load(stored).model_dump(mode="json"), json.loads(stored.read_bytes()))
 
 

@@ -1,6 +1,6 @@
 """Whether two cells may be compared at all."""
 
-from maxbatch.results.format import Cell
+from maxbatch.results.format import Cell, Leak, Timing
 
 _MUST_MATCH = {
     "device": "kinds of device",
@@ -29,3 +29,10 @@ def unlike(before: Cell, after: Cell) -> str | None:
         if before.imports[path] != after.imports[path]:
             return f"They imported different versions of {path}."
     return None
+
+
+def unlike_sizes(before: Leak | Timing | None, after: Leak | Timing | None) -> str | None:
+    """Leaks and step time are compared at one size."""
+    if not before or not after:
+        return "No size fitted in both at which to measure it."
+    return "They were measured at different sizes." if before.size != after.size else None

@@ -1,17 +1,15 @@
 """Did a leak appear, end or change its pace?"""
 
-from maxbatch.compare.conditions import obstacle
+from maxbatch.compare.conditions import obstacle, unlike_sizes
 from maxbatch.compare.finding import Finding
 from maxbatch.results.format import Cell, Leak, Verdict
 
 
 def judge_leak(before: Cell, after: Cell, threshold: float) -> Finding:
-    if reason := obstacle(before, after):
+    if reason := obstacle(before, after) or unlike_sizes(before.leak, after.leak):
         return Finding(Verdict.NOT_COMPARABLE, reason=reason)
-    if not before.leak or not after.leak:
-        return Finding(Verdict.NOT_COMPARABLE, reason="No size fitted at which to look for a leak.")
-    if before.leak.size != after.leak.size:
-        return Finding(Verdict.NOT_COMPARABLE, reason="They were followed at different sizes.")
+    assert before.leak is not None
+    assert after.leak is not None
     for cell, leak in ((before, before.leak), (after, after.leak)):
         if leak.verdict == "inconclusive":
             return Finding(Verdict.INCONCLUSIVE, reason=f"It is not known whether {cell.id} leaks.")

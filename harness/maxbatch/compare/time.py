@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_benchmark.stats import Stats
 
-from maxbatch.compare.conditions import obstacle
+from maxbatch.compare.conditions import obstacle, unlike_sizes
 from maxbatch.compare.finding import Finding
 from maxbatch.results.format import Cell, Outcome, Trial, Verdict
 
@@ -27,12 +27,8 @@ def timed(cell: Cell, partner: Cell | None) -> list[Trial]:
 
 
 def judge_time(before: Cell, after: Cell, threshold: float) -> Finding:
-    if reason := obstacle(before, after):
+    if reason := obstacle(before, after) or unlike_sizes(before.time, after.time):
         return Finding(Verdict.NOT_COMPARABLE, reason=reason)
-    if not before.time or not after.time:
-        return Finding(Verdict.NOT_COMPARABLE, reason="No size fitted at which to time a step.")
-    if before.time.size != after.time.size:
-        return Finding(Verdict.NOT_COMPARABLE, reason="They were timed at different sizes.")
     sides = timed(before, after), timed(after, before)
     for cell, trials in zip((before, after), sides, strict=True):
         for trial in trials:

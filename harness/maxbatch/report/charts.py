@@ -1,5 +1,6 @@
 """Inline SVG, drawn by pygal and coloured by the page's own style sheet."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -135,12 +136,19 @@ def _leaks(cells: Cells) -> Figure | None:
 
 
 def _times(cells: Cells) -> Figure | None:
+    """The two processes of one round share a place, so that the machine's drift shows in both."""
     series: list[Series] = []
+    places: dict[tuple[frozenset[str | None], int], float] = {}
     for index, cell in enumerate(cells.values()):
-        size = cell.time.size if cell.time else None
-        runs = [t.step_seconds for t in cell.trials if t.step_seconds and t.size == size]
-        points = [(float(n), stats(seconds).median * 1000) for n, seconds in enumerate(runs, 1)]
-        series += [(points, colour(index), {"dots_size": 3})] if points else []
+        points = []
+        rounds: Counter[str | None] = Counter()
+        for trial in cell.trials:
+            if trial.step_seconds and cell.time and trial.size == cell.time.size:
+                rounds[trial.partner] += 1
+                key = frozenset((cell.measurement, trial.partner)), rounds[trial.partner]
+                place = places.setdefault(key, len(places) + 1)
+                points.append((place, stats(trial.step_seconds).median * 1000))
+        series += [(sorted(points), colour(index), {"dots_size": 3})] if points else []
     if not series:
         return None
-    return Figure(_plot(series, "process", "step, ms"), "the median of each process")
+    return Figure(_plot(series, "round", "step, ms"), "the median of each process")

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from maxbatch.compare.size import WITNESS_RUNS, change_range
-from maxbatch.compare.time import timed
+from maxbatch.compare.time import stats, timed
 from maxbatch.report import words
 from maxbatch.results.format import Cell, Comparison, Run, Verdict
-from maxbatch.units import show_bytes, show_change
+from maxbatch.units import show_bytes, show_change, show_duration
 
 _CHANGES = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
 # A range wider than this says more than the single figure does.
@@ -36,11 +36,12 @@ def _where(run: Run, cell: Cell, other: Cell) -> str:
     return f"in {cell.environment}" + (f" ({mine})" if mine != theirs else "")
 
 
-def _value(cell: Cell, metric: str) -> str:
+def _value(cell: Cell, other: Cell, metric: str) -> str:
     if metric == "leak":
         return words.leak_label(cell).removeprefix("leaks ").replace("no leak", "nothing")
-    if metric == "time":
-        return words.time_label(cell)
+    if metric == "time":  # of this pair's own rounds, when the machine was the same for both
+        seconds = [each for trial in timed(cell, other) for each in trial.step_seconds]
+        return show_duration(stats(seconds).median)
     return f"{'at least ' if cell.first_oom is None else ''}{cell.max or 'none'}"
 
 
@@ -51,7 +52,7 @@ def sentence(run: Run, comparison: Comparison, before: Cell, after: Cell) -> str
     subject = f"of {after.model}" if before.model == after.model else f"in {after.environment}"
     verb = "fell" if (comparison.verdict is Verdict.REGRESSION) == (metric == "max") else "rose"
     first, second = (
-        f"{_value(cell, metric)} {_where(run, cell, other)}"
+        f"{_value(cell, other, metric)} {_where(run, cell, other)}"
         for cell, other in ((before, after), (after, before))
     )
     change = change_label(comparison, before, after)
