@@ -30,14 +30,15 @@ def _follow(lab: Lab, spec: CellSpec, cell: Cell, size: int) -> None:
         state = f"looking for a leak at {cell.search} {size}, {len(trials) + 1} of {PROCESSES}"
         lab.progress.update(cell.id, state)
         trials.append(run_trial(lab, spec, cell, size, "leak"))
-    leak = _conclude(cell, trials, per_second=spec.model.command is not None)
+    leak = _conclude(cell, trials)
     with lab.editing():
         cell.leak = leak
         settle_unsearched(cell, "" if trials[0].samples else leak.reason)
     lab.progress.finish(cell.id, leak_summary(cell))
 
 
-def _conclude(cell: Cell, trials: Sequence[Trial], *, per_second: bool) -> Leak:
+def _conclude(cell: Cell, trials: Sequence[Trial]) -> Leak:
+    per_second = bool(cell.command)
     leak = Leak(verdict="inconclusive", size=trials[0].size)
     for trial in trials:
         if trial.outcome is not Outcome.FIT and not _has_trend(trial):

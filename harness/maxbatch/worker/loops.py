@@ -46,8 +46,9 @@ def follow_memory(
         if steps == 1:  # it traces and compiles, and can outlast all the others
             began, first = now, used
         if steps <= LEAK_LEAST_STEPS or now - sent >= horizon / LEAK_SAMPLES:
-            channel.send("sample", at=steps, resident=used, pool=pool())
-            history.append((steps, used, pool() or 0))
+            pooled = pool()
+            channel.send("sample", at=steps, resident=used, pool=pooled)
+            history.append((steps, used, pooled or 0))
             sent = now
         if not collected and now - began >= COLLECT_AT * horizon and _is_creeping(history):
             horizon = min(horizon * 1.25, request["duration"] * LEAK_MOST_EXTENSION)
