@@ -1,4 +1,4 @@
-"""The one error that is the user's to mend."""
+"""The one error that is the user's to mend, and the one that ends work in other threads."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """Bad input. The command line prints it and exits with 2."""
+
+
+class StoppedError(Exception):
+    """The command is ending, and what was under way says nothing."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 Any field that can hold the user's words is `Text` or `Values`, and is scrubbed as it is written.
 """
 
+import json
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -91,6 +92,11 @@ class Environment(BaseModel):
     lock: Lock = ""
     as_of: datetime | None = None
     variables: Values = {}
+    framework: str | None = None
+    switches: dict[str, str] = {}
+    cuda: Values = {}
+    asked: dict[str, str] = {}
+    notes: list[Text] = []
     facts: Values = {}
     proofs: list[Proof] = []
     problem: Text = ""
@@ -110,6 +116,25 @@ class Allocation(BaseModel):
     bytes: int | None = None
 
 
+class Chunks(BaseModel):
+    count: int
+    bytes: int  # of each
+
+
+class Autopsy(BaseModel):
+    """What the allocator said as it refused a request."""
+
+    cause: Literal["full", "fragmented", "too_large", "crowded", "unknown"] = "unknown"
+    requested_bytes: int | None = None
+    limit_bytes: int | None = None
+    in_use_bytes: int | None = None
+    op: Text | None = None
+    during: Literal["forward", "backward", "update"] | None = None
+    largest: list[Chunks] = []
+    map: str | None = None
+    lines: list[Text] = []
+
+
 class Samples(BaseModel):
     """Memory between steps. `at` counts steps, or seconds for a command."""
 
@@ -123,15 +148,23 @@ class Trial(BaseModel):
     purpose: Purpose
     outcome: Outcome
     peak_bytes: int | None = None
+    steady_peak_bytes: int | None = None
     resident_bytes: int | None = None
     seconds: float
     message: Text = ""
     log: Text = ""
     refused: Allocation | None = None
+    autopsy: Autopsy | None = None
     before_build: bool = False
+    hasty: bool = False
+    seed: int | None = None
     partner: str | None = None
     samples: Samples | None = None
     step_seconds: list[float] = []
+
+    def need_bytes(self, device: DeviceKind) -> int | None:
+        """The peak, without the room that autotuning takes on a GPU only because it is there."""
+        return (device == "gpu" and self.steady_peak_bytes) or self.peak_bytes
 
 
 class Leak(BaseModel):
@@ -159,6 +192,7 @@ class Timing(BaseModel):
 class Cell(BaseModel):
     id: str
     environment: str
+    record: str = ""  # its key in `environments`, where merged shards differ
     model: str
     command: Annotated[list[str], PlainSerializer(_scrubbed)] = []
     params: Values = {}
@@ -169,7 +203,10 @@ class Cell(BaseModel):
     device_name: str
     meter: Meter
     budget_bytes: int
+    imitates: str = ""
     threads: int | None = None
+    settings: Values = {}
+    libraries: list[Text] = []
     status: Status = Status.UNFINISHED
     reason: Text = ""
     max: int | None = None
@@ -189,6 +226,14 @@ class Cell(BaseModel):
     def trials_for(self, purpose: Purpose, partner: "Cell | None" = None) -> list[Trial]:
         wanted = partner.measurement if partner else None
         return [t for t in self.trials if t.purpose == purpose and t.partner == wanted]
+
+    @property
+    def environment_key(self) -> str:
+        return self.record or self.environment
+
+    def metrics(self) -> list[Metric]:
+        found: dict[Metric, object] = {"max": self.max, "leak": self.leak, "time": self.time}
+        return [metric for metric, value in found.items() if value is not None] or ["max"]
 
     def step_seconds(self) -> list[float]:
         """Every timed step, of all processes."""
@@ -213,6 +258,8 @@ class Comparison(BaseModel):
     change: float | None = None
     witness: int | None = None
     reason: Text = ""
+    since: datetime | None = None  # of a regression that an earlier night already showed
+    accepted: Text = ""
 
 
 class Change(BaseModel):
@@ -225,6 +272,7 @@ class Change(BaseModel):
 class Window(BaseModel):
     before: str
     after: str
+    link: str = ""  # a public repository's, and scrubbing would take its query
 
 
 class Culprit(BaseModel):
@@ -233,6 +281,67 @@ class Culprit(BaseModel):
     skipped: list[str] = []
     nightly: Window | None = None
     commit: Text | None = None
+    subject: Text = ""
+    link: Text = ""
+    model: str = ""
+    metric: Metric = "max"
+    change: float | None = None
+    share: float | None = None
+    moved: list[Change] = []
+    notes: list[Text] = []
+
+
+class Mark(BaseModel):
+    """One version on a bisection's timeline."""
+
+    label: Text
+    side: Literal["before", "after", "skipped", "untried"]
+    cell: str | None = None
+    reason: Text = ""
+
+
+class Timeline(BaseModel):
+    title: Text
+    marks: list[Mark]
+
+
+class Script(BaseModel):
+    """A standalone reproduction. It is scrubbed before it is run, so this is what ran."""
+
+    before: Side
+    after: str
+    metric: Metric
+    name: str
+    text: str
+    needs: list[Text] = []
+    printed: dict[str, Text] = {}
+    confirmed: bool = False
+
+
+class Step(BaseModel):
+    position: int  # in the trend's values
+    at: datetime
+    verdict: Verdict
+    before: float | None
+    after: float | None
+    changes: list[Change]
+    more: int = 0
+    accepted: Text = ""
+
+
+class Trend(BaseModel):
+    cell: str
+    metric: Metric
+    values: list[float] = []
+    steps: list[Step] = []
+
+
+class Earlier(BaseModel):
+    """The part of an earlier run that this one is compared with, and its witnesses since."""
+
+    started: datetime
+    environments: dict[str, Environment] = {}
+    cells: list[Cell] = []
 
 
 class Run(BaseModel):
@@ -251,3 +360,36 @@ class Run(BaseModel):
     cells: list[Cell] = []
     comparisons: list[Comparison] = []
     culprits: list[Culprit] = []
+    timelines: list[Timeline] = []
+    scripts: list[Script] = []
+    shard: tuple[int, int] | None = None
+    layout: str = ""
+    task: str = ""
+    has_history: bool = False
+    earlier: dict[str, Earlier] = {}
+    trends: list[Trend] = []
+
+    def environment_of(self, cell: Cell, run: str = "") -> Environment:
+        """`run` is the id of the run that the cell comes from."""
+        return self.earlier.get(run, self).environments[cell.environment_key]
+
+    def earlier_selves(self) -> dict[str, tuple[str, Cell]]:
+        """By cell id, each with the id of its run."""
+        return {cell.id: (name, cell) for name, run in self.earlier.items() for cell in run.cells}
+
+    def by_side(self) -> dict[tuple[str, str], Cell]:
+        parts: dict[str, Run | Earlier] = {**self.earlier, self.id: self}
+        return {(name, cell.id): cell for name, part in parts.items() for cell in part.cells}
+
+    def gating(self) -> list[Comparison]:
+        """With a history, only a cell's own course counts, and not what was accepted in it."""
+        return [
+            each
+            for each in self.comparisons
+            if not (self.has_history and each.before.run == self.id) and not each.accepted
+        ]
+
+
+def json_schema() -> str:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **Run.model_json_schema()}
+    return json.dumps(schema | {"title": f"maxbatch results, format {FORMAT}"}, indent=1) + "\n"

@@ -88,6 +88,8 @@ class Scrubber:
             if len(line.strip()) >= SHORTEST_SECRET and line.lower() not in _PLAIN_WORDS
         }
         people, places = _people(), _places(folders or {})
+        self._folders = {"<cwd>": Path.cwd(), "<cache>": paths.cache(), "~": Path.home()}
+        self._folders |= {label: folder for folder, label in (folders or {}).items()}
         self._labels = people | places | dict.fromkeys(secrets, HIDDEN)
         self._known = re.compile(
             rf"{_any_of(secrets)}|(?:{_any_of(places)})(?![\w-])"
@@ -100,6 +102,17 @@ class Scrubber:
         for pattern, replacement in _PATTERNS:
             text = pattern.sub(replacement, text)
         return text
+
+    def restore(self, text: str) -> str:
+        """Put this machine's folders back where their labels stand."""
+
+        def folder(found: re.Match[str]) -> str:
+            place = self._folders[found[2]]
+            return place.as_uri() if found[1] else str(place)
+
+        return re.sub(
+            rf"(?:(file://)|^|(?<=[:= ]))({_any_of(self._folders)})(?=/|:|$)", folder, text
+        )
 
     def value(self, value: Any, name: str = "") -> Any:
         """Scrub any JSON value. `name` is the key that it stands under."""
