@@ -13,7 +13,7 @@ def make_wheel(name, version, source="", requires=(), tag="py3-none-any"):
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     files = {
-        f"{name}.py": source,
+        f"{name.removesuffix('_nightly')}.py": source,
         f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {r}\n" for r in requires),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
@@ -34,10 +34,10 @@ class Index(ThreadingHTTPServer):
         self.login = None
         self.down = False
 
-    def publish(self, name, version, day, *contents, **options):
+    def publish(self, name, version, day, *contents, yanked=False, **options):
         file, content = make_wheel(name, version, *contents, **options)
         self.wheels[file] = content
-        entry = {"filename": file, "url": f"/files/{file}", "hashes": {}}
+        entry = {"filename": file, "url": f"/files/{file}", "hashes": {}, "yanked": yanked}
         entry |= {"upload-time": f"{day}T12:00:00Z"} if day else {}
         self.listings.setdefault(name.replace("_", "-"), []).append(entry)
 

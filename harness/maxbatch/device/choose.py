@@ -3,27 +3,30 @@
 from dataclasses import dataclass
 
 from maxbatch.device import host
-from maxbatch.device.nvml import Card, NoGpuError, find_card
+from maxbatch.device.nvml import Card, NoGpuError, find_cards
 from maxbatch.errors import UserError
+from maxbatch.matrix.cards import CONTEXT, pool_bytes
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.matrix.values import SMALLEST_BUDGET, Memory
 from maxbatch.results.format import DeviceKind, Gpu, Machine
 from maxbatch.units import GIB, MIB, show_bytes
 
 CPU_DEFAULT_BUDGET = GIB
-# What TensorFlow leaves outside its pool, by major compute capability (MinSystemMemory in
-# tensorflow/core/common_runtime/gpu/gpu_device.cc), and our allowance for the CUDA context.
-_RESERVE_MIB = {7: 1050, 8: 1536}
-_RESERVE_MIB_OLDER, _RESERVE_MIB_NEWER = 500, 1800
-_CONTEXT = 300 * MIB
 # "The whole card" is rounded down to this, so that a desktop's needs do not change it run to run.
 _GRAIN = 256 * MIB
+# The share of a card that must be free for it to count as whole.
+_WHOLE = 0.75
 
 
 @dataclass(frozen=True)
 class Device:
-    card: Card | None
+    cards: tuple[Card, ...]  # all of one kind; none on a CPU
     threads: int | None = None  # fixed on a CPU, where the count moves the peak
+
+    @property
+    def card(self) -> Card | None:
+        """The fullest, which the budgets must suit."""
+        return min(self.cards, key=lambda card: card.free_bytes, default=None)
 
     @property
     def kind(self) -> DeviceKind:
@@ -52,15 +55,11 @@ class Device:
         )
 
     def budget(self, memory: Memory | None) -> int:
-        if memory and memory.card:
-            raise UserError(
-                f"memory: this maxbatch cannot imitate '{memory}'. Give a size, such as 6GiB."
-            )
         if not self.card:
-            if memory and memory.share:
+            if memory and (memory.share or memory.card):
                 raise UserError(
-                    f"memory: {memory} is a share of a card, and this run is on a CPU. "
-                    "Give a size, such as 512MiB."
+                    f"memory: {memory} is {'a share of ' if memory.share else ''}a card, and this "
+                    "run is on a CPU. Give a size, such as 512MiB."
                 )
             return memory.size if memory and memory.size else CPU_DEFAULT_BUDGET
         if memory is None or memory.share == 1:
@@ -78,39 +77,40 @@ class Device:
             )
         return _whole(self.card, pool=False)
 
-    def check_room(self, budget: int) -> None:
-        free = self.card.free_bytes if self.card else host.free_memory()
-        if budget > free:
+    def need(self, model: ModelSpec) -> int:
+        """The memory that must be free before a sweep of `model` starts."""
+        budget = self.model_budget(model)
+        if self.card and (model.memory is None or model.memory.share == 1):
+            return int(self.card.total_bytes * _WHOLE)
+        need = budget + (CONTEXT if self.card else 0)
+        room = self.card.total_bytes if self.card else host.free_memory()
+        if need > room:
+            has = f"that the {self.name} has" if self.card else "that is free on this machine"
+            context = " with the CUDA context" if self.card else ""
             raise UserError(
-                f"The budget of {show_bytes(budget)} is more than the {show_bytes(max(free, 0))} "
-                f"that is free on this {'GPU' if self.card else 'machine'}. "
-                "Lower 'memory', or free some."
+                f"The budget of {show_bytes(budget)}{context} is "
+                f"more than the {show_bytes(max(room, 0))} {has}. Lower 'memory'."
             )
+        return need
 
 
 def _whole(card: Card, *, pool: bool = True) -> int:
-    if card.free_bytes < card.total_bytes * 0.75:
-        raise UserError(
-            f"Only {show_bytes(card.free_bytes)} of the {card.name}'s "
-            f"{show_bytes(card.total_bytes)} is free, so the whole card cannot be the budget. "
-            "Free it, or set 'memory'."
-        )
-    if not pool:
-        return card.free_bytes // _GRAIN * _GRAIN
-    major = card.capability[0]
-    reserve = _RESERVE_MIB.get(major, _RESERVE_MIB_OLDER if major < 7 else _RESERVE_MIB_NEWER)
-    return max((card.free_bytes - _CONTEXT - reserve * MIB) // _GRAIN, 1) * _GRAIN
+    free = pool_bytes(card.free_bytes, card.capability[0]) if pool else card.free_bytes
+    return max(free // _GRAIN, 1) * _GRAIN
 
 
 def choose_device(wanted: str, threads: int = 1) -> Device:
+    """Of the allowed cards, those like the first, since only they give comparable results."""
     if wanted == "cpu":
-        return Device(None, threads)
+        return Device((), threads)
     try:
-        return Device(find_card())
+        first, *rest = find_cards()
+        kind = first.name, first.total_bytes
+        return Device((first, *(card for card in rest if (card.name, card.total_bytes) == kind)))
     except NoGpuError as error:
         if wanted == "gpu":
             raise UserError(
                 f"The matrix says 'device: gpu', but there is no GPU: {error}. "
                 "To measure under a CPU budget instead, say 'device: cpu'."
             ) from None
-        return Device(None, threads)
+        return Device((), threads)

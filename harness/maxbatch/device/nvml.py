@@ -1,4 +1,4 @@
-"""The GPU, as the driver describes it."""
+"""The GPUs, as the driver describes them."""
 
 import contextlib
 import os
@@ -8,13 +8,17 @@ from typing import Any
 
 import pynvml
 
+from maxbatch.errors import UserError
 
-class NoGpuError(Exception):
+
+class NoGpuError(UserError):
     """Says why not."""
 
 
 @dataclass(frozen=True)
 class Card:
+    """A whole card, or one MIG instance of it."""
+
     uuid: str
     name: str
     capability: tuple[int, int]
@@ -23,48 +27,99 @@ class Card:
     free_bytes: int
 
 
-def find_card() -> Card:
-    """The first card that CUDA_VISIBLE_DEVICES allows."""
+@contextlib.contextmanager
+def _driver() -> Iterator[None]:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         raise NoGpuError(f"no NVIDIA driver answers ({error})") from None
     try:
-        handle = _first_visible()
-        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        return Card(
-            uuid=pynvml.nvmlDeviceGetUUID(handle),
-            name=pynvml.nvmlDeviceGetName(handle),
-            capability=(major, minor),
-            driver=pynvml.nvmlSystemGetDriverVersion(),
-            total_bytes=memory.total,
-            free_bytes=memory.free,
-        )
+        yield
     except pynvml.NVMLError as error:
         raise NoGpuError(f"the NVIDIA driver gives no usable card ({error})") from None
     finally:
         pynvml.nvmlShutdown()
 
 
-@contextlib.contextmanager
-def gauge(card: Card) -> Iterator[Callable[[], int]]:
-    """Reads how much more of the card is in use than on entry. Containers hide whose it is."""
-    pynvml.nvmlInit()
+def find_cards() -> list[Card]:
+    """Those that CUDA_VISIBLE_DEVICES allows, in its order. NVML itself ignores the variable."""
+    with _driver():
+        wholes = list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
+        if not wholes:
+            raise NoGpuError("the driver lists no card")
+        every = ",".join(map(str, range(len(wholes))))
+        allowed = []
+        for word in map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")):
+            if not (named := _named(word, wholes)):
+                break  # as CUDA does
+            allowed += named
+        if not allowed:
+            raise NoGpuError("CUDA_VISIBLE_DEVICES names no card")
+        cards = {card.uuid: card for whole, parts in allowed for card in _cards(whole, parts)}
+        if not cards:
+            raise NoGpuError("MIG is on and the card has no instance ('nvidia-smi mig' makes one)")
+        return list(cards.values())
+
+
+def _named(word: str, wholes: list[Any]) -> list[tuple[Any, list[Any]]]:
+    """Each card that `word` names, with the parts of it that can run a trial."""
+    for index, whole in enumerate(wholes if word else ()):
+        if word == str(index) or pynvml.nvmlDeviceGetUUID(whole).startswith(word):
+            return [(whole, _parts(whole))]
+        for part in _parts(whole) if word.startswith("MIG-") else ():
+            if pynvml.nvmlDeviceGetUUID(part).startswith(word):
+                return [(whole, [part])]
+    return []
+
+
+def _parts(whole: Any) -> list[Any]:
     try:
-        handle = pynvml.nvmlDeviceGetHandleByUUID(card.uuid)
-        free = pynvml.nvmlDeviceGetMemoryInfo(handle).free
-        yield lambda: max(int(free - pynvml.nvmlDeviceGetMemoryInfo(handle).free), 0)
-    finally:
-        pynvml.nvmlShutdown()
+        split = pynvml.nvmlDeviceGetMigMode(whole)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    except pynvml.NVMLError:  # most cards have no MIG
+        split = False
+    if not split:
+        return [whole]
+    instances = []
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(whole)):
+        with contextlib.suppress(pynvml.NVMLError):  # an empty place, or another job's
+            instances.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(whole, index))
+    return instances
 
 
-def _first_visible() -> Any:
-    """NVML itself ignores the variable."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
-    count = pynvml.nvmlDeviceGetCount()
-    for index in range(count):
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        if first == str(index) or (first and pynvml.nvmlDeviceGetUUID(handle).startswith(first)):
-            return handle
-    raise NoGpuError("CUDA_VISIBLE_DEVICES names no card" if count else "the driver lists no card")
+def _cards(whole: Any, parts: list[Any]) -> Iterator[Card]:
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(whole)  # an instance does not say
+    for part in parts:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(part)
+        yield Card(
+            uuid=pynvml.nvmlDeviceGetUUID(part),
+            name=pynvml.nvmlDeviceGetName(part),
+            capability=(major, minor),
+            driver=pynvml.nvmlSystemGetDriverVersion(),
+            total_bytes=memory.total,
+            free_bytes=memory.free,
+        )
+
+
+def free_bytes(uuid: str) -> int:
+    with _driver():
+        return int(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(uuid)).free)
+
+
+def users(uuid: str) -> dict[int, int]:
+    """The bytes that each process holds. In a container the ids are the host's, or are hidden."""
+    found: dict[int, int] = {}
+    with _driver():
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        for kind in ("Compute", "Graphics"):
+            with contextlib.suppress(pynvml.NVMLError):  # old drivers lack the call
+                listed = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses")(handle)
+                found |= {process.pid: process.usedGpuMemory or 0 for process in listed}
+    return found
+
+
+@contextlib.contextmanager
+def gauge(uuid: str) -> Iterator[Callable[[], int]]:
+    """Reads how much more of the card is in use than on entry. Containers hide whose it is."""
+    with _driver():
+        free = free_bytes(uuid)
+        yield lambda: max(free - free_bytes(uuid), 0)

@@ -45,12 +45,14 @@ def _lock_file(key: str, purpose: str) -> Path:
 
 
 @contextlib.contextmanager
-def lease(key: str, build: Callable[[Path, int], dict[str, object]]) -> Iterator[Path]:
+def lease(
+    key: str, build: Callable[[Path, int], dict[str, object]], needs: str = "bin/python"
+) -> Iterator[Path]:
     """Yield the environment's folder. `build` fills it, given a lock, and returns its manifest."""
     folder = _root() / key
     with lock(_lock_file(key, "use"), shared=True):
         with lock(_lock_file(key, "build")) as held:
-            if not ((folder / MANIFEST).exists() and (folder / "bin/python").exists()):
+            if not ((folder / MANIFEST).exists() and (folder / needs).exists()):
                 _delete(folder)
                 try:
                     with take_turn():
@@ -60,6 +62,10 @@ def lease(key: str, build: Callable[[Path, int], dict[str, object]]) -> Iterator
                     raise
             (folder / MANIFEST).touch()
         yield folder
+
+
+def has(key: str) -> bool:
+    return (_root() / key / MANIFEST).exists()
 
 
 def entries() -> list[Entry]:
@@ -75,12 +81,11 @@ def entries() -> list[Entry]:
     return sorted(found, key=lambda entry: entry.last_used, reverse=True)
 
 
-def remove(entry: Entry) -> bool:
+def remove(key: str) -> bool:
     """False when a sweep is using it."""
-    key = entry.folder.name
     try:
         with lock(_lock_file(key, "use"), wait=False), lock(_lock_file(key, "build"), wait=False):
-            _delete(entry.folder)
+            _delete(_root() / key)
     except BlockingIOError:
         return False
     return True

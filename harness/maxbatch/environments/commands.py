@@ -1,14 +1,27 @@
 """Runs the programs that build environments."""
 
+import contextlib
 import subprocess
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from maxbatch.errors import StoppedError
+from maxbatch.reaper import reaper
+
 TIMEOUT_SECONDS = 3600
+
+_thread = threading.local()
 
 
 class UnavailableError(Exception):
     """An environment cannot be had. The sweep reports the reason and goes on."""
+
+
+def stop_on(stop: threading.Event) -> None:
+    """Makes this thread's programs end once `stop` is set. Only the main thread sees a Ctrl-C."""
+    _thread.stop = stop
 
 
 def run(
@@ -21,20 +34,35 @@ def run(
 ) -> str:
     """Return the program's output. It inherits the locks in `hold`, in case it outlives us."""
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             arguments,
-            input=given,
-            env=variables,
+            env={**variables, "MAXBATCH_SCRATCH": reaper().scratch},
             cwd=folder,
             pass_fds=hold,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            timeout=TIMEOUT_SECONDS,
-            check=False,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except OSError as error:
         raise UnavailableError(str(error)) from None
-    if done.returncode:
-        raise UnavailableError(done.stderr.strip() or f"{arguments[0]} exited {done.returncode}.")
-    return done.stdout
+    with process:
+        try:
+            output, errors = _finish(process, given)
+        finally:
+            process.kill()
+    if process.returncode:
+        raise UnavailableError(errors.strip() or f"{arguments[0]} exited {process.returncode}.")
+    return output
+
+
+def _finish(process: subprocess.Popen[str], given: str | None) -> tuple[str, str]:
+    stop, deadline = getattr(_thread, "stop", None), time.monotonic() + TIMEOUT_SECONDS
+    while time.monotonic() < deadline:
+        if stop and stop.is_set():
+            raise StoppedError
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(given, timeout=0.2)
+        given = None
+    raise UnavailableError(f"It was still running after {TIMEOUT_SECONDS} s.")

@@ -47,15 +47,20 @@ def index_identity(folder: Path) -> list[str]:
     return [*_uv_settings(folder), *index_variables(folder).values()]
 
 
-def _uv_settings(folder: Path) -> list[str]:
+def uv_files(folder: Path) -> list[Path]:
+    """uv's configuration files that say something of indexes, the nearest first."""
     files = [
         parent / name
         for parent in (folder, *folder.parents)
         for name in ("uv.toml", "pyproject.toml")
     ]
     files += [platformdirs.user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")]
-    texts = [file.read_bytes() for file in files if os.access(file, os.R_OK)]
-    found = [text.hex() for text in texts if _UV_SETTING.search(text)]
+    files = [Path(os.environ["UV_CONFIG_FILE"])] if os.environ.get("UV_CONFIG_FILE") else files
+    return [f for f in files if os.access(f, os.R_OK) and _UV_SETTING.search(f.read_bytes())]
+
+
+def _uv_settings(folder: Path) -> list[str]:
+    found = [file.read_bytes().hex() for file in uv_files(folder)]
     return found + [os.environ[name] for name in _UV_VARIABLES if os.environ.get(name)]
 
 

@@ -1,31 +1,38 @@
 """Fills a folder with an environment, and checks that it got what was locked."""
 
-import contextlib
-import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
-from maxbatch.environments.commands import UnavailableError, run
+from maxbatch.environments.bytecode import borrow, compile_rest
+from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.inventory import take_inventory
 from maxbatch.environments.sources import local_path
 from maxbatch.environments.uv import uv, uv_pip
 
 
 def install_lock(
-    target: Path, held: int, python: Path, lines: Sequence[str], folder: Path
+    target: Path,
+    held: int,
+    python: Path,
+    lines: Sequence[str],
+    folder: Path,
+    shared: Collection[str] | None = None,
 ) -> dict[str, object]:
+    """With `shared`, it is for a trial or two: only those lines are worth keeping in uv's cache."""
     uv("venv", "--no-project", "--python", python, target, hold=[held])
     # uv would reuse its build of a folder whose pyproject.toml has not changed.
     refresh = ["--refresh"] if any(local_path(line, folder) for line in lines) else []
-    uv_pip(
-        *["install", "--no-deps", "--exclude-newer=false", f"--python={target}", *refresh, "-r-"],
-        folder=folder,
-        requirements=lines,
-        hold=[held],
-    )
-    return _finish(target, held, lines)
+    once = [line for line in lines if shared is not None and line not in shared and " " not in line]
+    for part, flags in (
+        ([line for line in lines if line not in once], refresh),
+        (once, ["--no-cache"]),
+    ):
+        if part:
+            arguments = "install", "--no-deps", "--exclude-newer=false", f"--python={target}"
+            uv_pip(*arguments, *flags, "-r-", folder=folder, requirements=part, hold=[held])
+    return _finish(target, held, lines, bytecode=shared is None)
 
 
 def install_project(target: Path, held: int, python: Path, project: Path) -> dict[str, object]:
@@ -34,14 +41,18 @@ def install_project(target: Path, held: int, python: Path, project: Path) -> dic
     return _finish(target, held, ())
 
 
-def _finish(target: Path, held: int, lines: Sequence[str]) -> dict[str, object]:
+def _finish(
+    target: Path, held: int, lines: Sequence[str], *, bytecode: bool = True
+) -> dict[str, object]:
     python = target / "bin" / "python"
     inventory = take_inventory(python)
     check_pins(lines, inventory.packages)
-    # Halves the time that a trial spends importing. uv's own compiler fails on Python 3.6.
-    with contextlib.suppress(UnavailableError):  # packages ship files for other Pythons
-        compileall = ("-Im", "compileall", "-qq", f"-j{min(len(os.sched_getaffinity(0)), 8)}")
-        run([python, *compileall, target / "lib"], variables={}, hold=[held])
+    # cuDNN 8.6 asks for this name, which the wheel lacks, and so would take the host's.
+    for file in target.glob("lib/*/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.11.2"):
+        file.with_name("libnvrtc.so").symlink_to(file.name)
+    borrow(target, inventory)
+    if bytecode:
+        compile_rest(target, held)
     return {"python": inventory.python, "packages": inventory.packages}
 
 

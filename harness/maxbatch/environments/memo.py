@@ -29,7 +29,8 @@ def resolve_once(
     sources = any(pin.source or "://" in (pin.requirement or "") for pin in spec.pins)
     if spec.requirements or sources:  # these can change on disk, under the same request
         return resolver.resolve(spec, family, python)
-    asked = spec.pins, spec.as_of, [sibling.pins for sibling in family]
+    libraries = spec.backend, spec.cuda, spec.cudnn, spec.cuda_home, spec.cudnn_home
+    asked = spec.pins, spec.as_of, [sibling.pins for sibling in family], libraries
     request = asked, python, resolver.device, index_identity(resolver.folder), __version__
     for_ever = _root() / f"{private_digest(request)}.json"
     for_this_run = _root() / f"{private_digest(request, resolver.now)}.json"

@@ -3,19 +3,23 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from maxbatch.environments import cache, tensorflow
+from packaging.version import Version
+
+from maxbatch.device.nvml import Card
+from maxbatch.environments import cache, cuda, tensorflow
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.indexes import index_identity
 from maxbatch.environments.install import check_pins, install_lock, install_project
 from maxbatch.environments.inventory import Inventory, take_inventory
+from maxbatch.environments.libraries import Libraries, provide_libraries
 from maxbatch.environments.memo import resolve_once
 from maxbatch.environments.pythons import find_python, wanted_python
-from maxbatch.environments.resolve import Resolver
+from maxbatch.environments.resolve import Lock, Resolver, versions
 from maxbatch.environments.sources import content_digest, local_path
 from maxbatch.environments.uv import uv
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
@@ -30,38 +34,81 @@ class Ready:
     lock: str
     as_of: datetime | None = None
     files: str = ""  # tells builds apart where the lock cannot
+    framework: str | None = None
+    cuda: Libraries = field(default_factory=Libraries)
 
     @property
     def content(self) -> str:
-        return digest(self.inventory.python, self.inventory.packages, self.files)
+        return digest(
+            self.inventory.python, self.inventory.packages, self.files, *self.cuda.content
+        )
 
-    @property
-    def has_tensorflow(self) -> bool:
-        return bool(tensorflow.installed(self.inventory.packages))
+    def tensorflow_before(self, version: str) -> bool:
+        found = tensorflow.version_in(self.inventory.packages)
+        return self.framework == "tensorflow" and Version(found or version) < Version(version)
 
 
 @contextlib.contextmanager
 def provide(
-    matrix: Matrix, spec: EnvironmentSpec, device: DeviceKind, now: datetime
+    matrix: Matrix,
+    spec: EnvironmentSpec,
+    device: DeviceKind,
+    now: datetime,
+    card: Card | None = None,
+    shared: Collection[str] | None = None,
 ) -> Iterator[Ready]:
-    """Raises UnavailableError. The environment is safe from pruning until the block ends."""
-    if spec.cuda or spec.cudnn or spec.backend not in (None, "tensorflow"):
-        raise UnavailableError(
-            "This maxbatch cannot install 'cuda', 'cudnn' or a 'backend' other than tensorflow."
-        )
+    """Raises UnavailableError. The environment is safe from pruning until the block ends.
+
+    With `shared`, one that the cache lacks is removed again: see `install_lock`.
+    """
+
+    def check(packages: dict[str, str]) -> None:
+        """Refuse before gigabytes are fetched."""
+        if device == "gpu" and packages:
+            cuda.plan(spec, packages, card)
+
     if spec.interpreter:
         inventory = take_inventory(spec.interpreter)
-        yield Ready(spec.interpreter, inventory, _frozen(inventory), files=inventory.files)
+        found = Ready(spec.interpreter, inventory, _frozen(inventory), files=inventory.files)
+        source: contextlib.AbstractContextManager[Ready] = contextlib.nullcontext(found)
     elif spec.project:
-        yield from _project(spec.project, spec.python)
+        source = _project(spec.project, spec.python)
     else:
-        yield from _locked(matrix, spec, Resolver(matrix.folder, device, now))
+        asked = tensorflow.asked_version(spec) or ""
+        check({"tensorflow": asked} if re.match(r"\d+\.\d", asked) else {})
+        python = find_python(str(wanted_python(spec)))
+        family = [other for other in matrix.environments.values() if other.family == spec.family]
+        family = [spec if other.name == spec.name else other for other in family]
+        if spec.lock is None:
+            lock = resolve_once(Resolver(matrix.folder, device, now), spec, family, python)
+        else:
+            lock = Lock(spec.lock, None)
+        check(versions(lock.lines))
+        source = _locked(matrix, python, lock, shared)
+    with contextlib.ExitStack() as stack:
+        ready = stack.enter_context(source)
+        ready = replace(ready, framework=_framework(spec, ready.inventory))
+        if device == "gpu":
+            plan = cuda.plan(spec, ready.inventory.packages, card)
+            libraries = provide_libraries(spec, plan, ready.inventory, stack)
+            ready = replace(ready, cuda=libraries)
+        yield ready
+
+
+def _framework(spec: EnvironmentSpec, inventory: Inventory) -> str | None:
+    backend = spec.backend or spec.variables.get("KERAS_BACKEND")
+    if backend not in ("jax", "torch"):
+        return "tensorflow" if tensorflow.installed(inventory.packages) else None
+    if backend not in inventory.packages:
+        raise UnavailableError(f"Its back end is {backend}, which is not among its packages.")
+    return backend
 
 
 def _frozen(inventory: Inventory) -> str:
     return "".join(f"{name}=={version}\n" for name, version in sorted(inventory.packages.items()))
 
 
+@contextlib.contextmanager
 def _project(project: Path, version: str | None) -> Iterator[Ready]:
     if version:
         python = find_python(version)
@@ -75,10 +122,10 @@ def _project(project: Path, version: str | None) -> Iterator[Ready]:
         yield Ready(folder / "bin/python", inventory, _frozen(inventory), files=key)
 
 
-def _locked(matrix: Matrix, spec: EnvironmentSpec, resolver: Resolver) -> Iterator[Ready]:
-    python = find_python(str(wanted_python(spec)))
-    family = [other for other in matrix.environments.values() if other.family == spec.family]
-    lock = resolve_once(resolver, spec, family, python)
+@contextlib.contextmanager
+def _locked(
+    matrix: Matrix, python: Path, lock: Lock, shared: Collection[str] | None
+) -> Iterator[Ready]:
     described = [_describe(line, matrix.folder) for line in lock.lines if not line.startswith("--")]
     key = private_digest(
         python,
@@ -87,7 +134,11 @@ def _locked(matrix: Matrix, spec: EnvironmentSpec, resolver: Resolver) -> Iterat
         [line for line in lock.lines if line.startswith("--")],
     )
     build = functools.partial(install_lock, python=python, lines=lock.lines, folder=matrix.folder)
-    with cache.lease(key, build) as folder:
+    with contextlib.ExitStack() as stack:
+        if shared is not None and not cache.has(key):
+            key, build = f"{key}-once", functools.partial(build, shared=shared)
+            stack.callback(cache.remove, key)
+        folder = stack.enter_context(cache.lease(key, build))
         inventory = take_inventory(folder / "bin/python")
         check_pins(lock.lines, inventory.packages)
         # A source's commit or content, without its address, which may hold a password.

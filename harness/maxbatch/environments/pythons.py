@@ -1,6 +1,5 @@
 """Finds an installed Python of a given version, or else fetches conda-forge's."""
 
-import asyncio
 import contextlib
 import os
 import shutil
@@ -9,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from maxbatch import paths
-from maxbatch.environments import tensorflow
+from maxbatch.environments import conda, tensorflow
 from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.environments.uv import uv
 from maxbatch.locks import lock
@@ -56,23 +55,6 @@ def _from_conda_forge(version: str) -> Path:
     with lock(paths.cache() / "locks" / f"python-{version}"):
         if not complete.exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            try:
-                asyncio.run(_install(version, prefix))
-            except Exception as error:  # rattler's errors share no narrower base
-                message = f"Python {version} is not installed, and conda-forge did not give it"
-                raise UnavailableError(f"{message}: {error}") from None
+            conda.install([f"python {version}.* *cp*"], prefix, f"Python {version}")
             complete.touch()
     return (prefix / "bin" / "python").resolve()
-
-
-async def _install(version: str, prefix: Path) -> None:
-    import rattler  # large, and seldom needed
-
-    downloads = paths.cache() / "conda"
-    records = await rattler.solve(
-        ["conda-forge"],
-        [f"python {version}.* *cp*"],
-        gateway=rattler.Gateway(cache_dir=downloads / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 from packaging.requirements import Requirement
 
-from maxbatch.environments import tensorflow
+from maxbatch.environments import cuda, tensorflow
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.pythons import OWN_VERSION, wanted_python
 from maxbatch.environments.releases import Release, exact_pin, find_release, specifier
@@ -46,7 +46,23 @@ class Resolver:
             lines = self._compile(spec, python, as_of, plain_tensorflow=True)
         if len(twins := tensorflow.installed(map(line_name, lines))) > 1:
             raise UnavailableError(f"{' and '.join(twins)} would overwrite each other's files.")
+        if self.device == "gpu":
+            lines = self.with_cuda(spec, lines)
         return Lock(lines, as_of)
+
+    def with_cuda(self, spec: EnvironmentSpec, lines: tuple[str, ...]) -> tuple[str, ...]:
+        """NVIDIA's wheels replace those that the resolver chose, whatever `as_of` says."""
+        chosen: dict[str, str] = {}
+        for wanted in cuda.plan(spec, versions(lines)).wheels:
+            alone = [] if wanted.startswith(cuda.TOOLKIT) else ["--no-deps"]
+            answer = compile_as_of(
+                None, "--no-annotate", *alone, folder=self.folder, requirements=[wanted]
+            )
+            chosen |= {
+                line_name(line): line for line in answer.split() if line.startswith("nvidia")
+            }
+        chosen = {name: line for name, line in chosen.items() if not spec.pin(name)}
+        return (*(line for line in lines if line_name(line) not in chosen), *chosen.values())
 
     def _distribution(self, pin: Pin) -> Requirement:
         name = pin.name
@@ -110,13 +126,19 @@ class Resolver:
         plain_tensorflow: bool = False,
     ) -> tuple[str, ...]:
         lines = [self._line(spec, pin) for pin in spec.pins]
+        if spec.backend in ("jax", "torch") and not spec.requirements:
+            lines += [] if spec.pin("keras") else ["keras"]
+            lines += ["scipy"] if spec.backend == "jax" else []  # Keras needs it, and JAX may not
+            lines += [
+                "jax[cuda12]" if (spec.backend, self.device) == ("jax", "gpu") else spec.backend
+            ]
         if plain_tensorflow:
             lines = [re.sub(r"^tensorflow-cpu\b", "tensorflow", line) for line in lines]
         arguments: list[str | Path] = ["--python", python, "--no-annotate"]
         if spec.requirements:
             arguments += [spec.requirements, "--emit-index-url", "--emit-find-links"]
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
-            excluded.write("\n".join(_stand_ins([line_name(line) for line in lines])))
+            excluded.write("\n".join(stand_ins([line_name(line) for line in lines])))
             excluded.flush()
             answer = compile_as_of(
                 as_of,
@@ -128,7 +150,7 @@ class Resolver:
         return tuple(line for line in answer.splitlines() if line and not line.startswith("#"))
 
 
-def _stand_ins(names: Sequence[str]) -> list[str]:
+def stand_ins(names: Sequence[str]) -> list[str]:
     """Packages that a dependency may ask for, but whose module a pinned one already provides."""
     twins = {
         "keras": "keras-nightly",
@@ -137,6 +159,11 @@ def _stand_ins(names: Sequence[str]) -> list[str]:
         "tensorflow-gpu": "tensorflow",
     }
     return [twins[name] for name in names if name in twins]
+
+
+def versions(lines: Sequence[str]) -> dict[str, str]:
+    """Of each package in a lock. It is empty for one from a source."""
+    return {line_name(line): line.partition("==")[2].partition(" ")[0] for line in lines}
 
 
 def line_name(line: str) -> str:

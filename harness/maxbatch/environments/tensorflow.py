@@ -5,7 +5,7 @@ Sources: the tested builds at tensorflow.org/install/source, and the wheels on P
 
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -55,6 +55,10 @@ def distribution(version: str | None, device: DeviceKind) -> str:
     if device == "gpu":
         return era(version).gpu
     return era(version).cpu if platform.machine() == "x86_64" else "tensorflow"
+
+
+def version_in(packages: Mapping[str, str]) -> str | None:
+    return next((packages[name] for name in installed(packages)), None)
 
 
 def asked_version(spec: EnvironmentSpec) -> str | None:

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from uv import find_uv_bin
 
 from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.environments.indexes import index_variables
@@ -31,6 +30,8 @@ def uv(
     hold: Sequence[int] = (),
     variables: Mapping[str, str] | None = None,
 ) -> str:
+    from uv import find_uv_bin  # a machine with only `interpreter` environments needs no uv
+
     inherited = {name: value for name, value in os.environ.items() if not _IGNORED.fullmatch(name)}
     return run(
         [find_uv_bin(), "--color=never", "--no-python-downloads", *arguments],
@@ -52,10 +53,14 @@ def uv_pip(
 
 
 def compile_as_of(
-    cutoff: datetime | None, *arguments: str | Path, folder: Path, requirements: Sequence[str]
+    cutoff: datetime | None,
+    *arguments: str | Path,
+    folder: Path,
+    requirements: Sequence[str],
+    undated: Iterable[str] = (),
 ) -> str:
     """Resolve with nothing newer than `cutoff`, but for packages that only undated indexes have."""
-    exempt: set[str] = set()
+    exempt = set(undated)
     while True:
         dates = [f"--exclude-newer={cutoff.isoformat() if cutoff else 'false'}"]
         dates += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
@@ -70,10 +75,10 @@ def compile_as_of(
                 requirements=requirements,
             )
         except UnavailableError as error:
-            undated = set(map(canonicalize_name, _UNDATED.findall(str(error))))
+            dateless = set(map(canonicalize_name, _UNDATED.findall(str(error))))
             reason = _UNDATED.sub("", str(error))
             blamed = set(_FILTERED.findall(reason)) or set(re.findall(r"[\w.-]*\w", reason))
-            more = ({*undated, *_BUILD_TOOLS} & blamed) - exempt
+            more = ({*dateless, *_BUILD_TOOLS} & blamed) - exempt
             if not more or not cutoff:
                 raise UnavailableError(reason) from None
             exempt |= more

@@ -23,7 +23,11 @@ RESERVED_VARIABLES = {
     "TF_CPU_BFC_MEM_LIMIT_IN_MB": "memory",
     "TF_NUM_INTEROP_THREADS": "threads",
     "TF_NUM_INTRAOP_THREADS": "threads",
+    "XLA_CLIENT_MEM_FRACTION": "memory",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION": "memory",
 }
+SWITCHES = ("xla", "autotune", "workspace", "allocator", "precision")
+_HOMES = ("cuda_home", "cudnn_home")
 
 
 def environment_axes(entry: EnvironmentEntry) -> Axes:
@@ -50,7 +54,7 @@ def expand_environment(
         plain = {key[0]: value for key, value in chosen.items() if len(key) == 1}
         files = {
             key: _file(document, (*where, key), folder, plain[key])
-            for key in ("requirements", "project", "interpreter")
+            for key in ("requirements", "project", "interpreter", *_HOMES)
             if key in plain
         }
         yield EnvironmentSpec(
@@ -61,6 +65,9 @@ def expand_environment(
             backend=plain.get("backend"),
             cuda=plain.get("cuda"),
             cudnn=plain.get("cudnn"),
+            cuda_home=files.get("cuda_home"),
+            cudnn_home=files.get("cudnn_home"),
+            switches=_switches(document, where, plain),
             as_of=plain.get("as_of", as_of),
             requirements=files.get("requirements"),
             project=files.get("project"),
@@ -71,14 +78,22 @@ def expand_environment(
 
 def _check_keys(document: Document, where: Where, entry: EnvironmentEntry) -> None:
     given = [key for key, value in entry if value]
-    for owner, allowed in (("interpreter", {"env", "backend"}), ("project", {"env", "python"})):
+    for owner, allowed in (("interpreter", ()), ("project", ("python",))):
         for key in given if owner in given else ():
-            if key not in {owner, *allowed}:
+            if key not in {owner, *allowed, "env", "backend", *_HOMES, *SWITCHES}:
                 message = f"'{owner}' already fixes the packages, so '{key}' cannot apply."
                 document.fail((*where, key), f"{message} Remove one of them.")
     for name in entry.env.keys() & RESERVED_VARIABLES.keys():
         message = f"maxbatch sets {name} itself. Use '{RESERVED_VARIABLES[name]}' instead."
         document.fail((*where, "env", name), message)
+
+
+def _switches(document: Document, where: Where, plain: dict[str, Any]) -> dict[str, str]:
+    switches = {key: plain[key] for key in SWITCHES if plain.get(key, "auto") != "auto"}
+    for backend, key in (("torch", "xla"), ("jax", "xla"), ("jax", "workspace")):
+        if plain.get("backend") == backend and key in switches:
+            document.fail((*where, key), f"'{key}' cannot be set on {backend}. Remove it.")
+    return switches
 
 
 def _file(document: Document, where: Where, folder: Path, typed: str) -> Path:
@@ -87,6 +102,8 @@ def _file(document: Document, where: Where, folder: Path, typed: str) -> Path:
         document.fail(where, f"'{typed}' is not a program. Name a Python, as in .venv/bin/python.")
     if where[-1] == "requirements" and not path.is_file():
         document.fail(where, f"'{typed}' is not a file. For a folder, use 'project'.")
+    if where[-1] in _HOMES and not path.is_dir():
+        document.fail(where, f"'{typed}' is not a folder. Name one such as /usr/local/cuda-9.0.")
     if where[-1] == "project" and not (path / "uv.lock").is_file():
         document.fail(where, f"'{typed}' has no uv.lock. Run 'uv lock' there.")
     return path

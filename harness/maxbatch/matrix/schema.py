@@ -103,6 +103,15 @@ class EnvironmentEntry(_Section):
     backend: Annotated[Axis | None, _axis(_choice("tensorflow", "jax", "torch"))] = None
     cuda: Annotated[Axis | None, _axis(values.dotted)] = None
     cudnn: Annotated[Axis | None, _axis(values.dotted)] = None
+    cuda_home: _Texts = None
+    cudnn_home: _Texts = None
+    xla: Annotated[Axis | None, _axis(values.switch)] = None
+    autotune: Annotated[Axis | None, _axis(values.switch)] = None
+    workspace: Annotated[Axis | None, _axis(values.workspace)] = None
+    allocator: Annotated[Axis | None, _axis(_choice("default", "cuda_malloc_async"))] = None
+    precision: Annotated[
+        Axis | None, _axis(_choice("float32", "mixed_float16", "mixed_bfloat16"))
+    ] = None
     as_of: Annotated[Axis | None, _axis(values.day)] = None
     requirements: _Texts = None
     project: _Texts = None

@@ -30,11 +30,20 @@ class EnvironmentSpec:
     backend: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
+    cuda_home: Path | None = None
+    cudnn_home: Path | None = None
+    switches: dict[str, str] = field(default_factory=dict)  # xla, precision and the like
     as_of: str | None = None
     requirements: Path | None = None
     project: Path | None = None
     interpreter: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
+    lock: tuple[str, ...] | None = None  # exactly these packages, with nothing to resolve
+    as_is: bool = False  # that lock was its owner's, so maxbatch adds no CUDA unasked
+
+    @property
+    def is_owners(self) -> bool:
+        return bool(self.interpreter or self.project or self.requirements or self.as_is)
 
     def pin(self, name: str) -> Pin | None:
         return next((pin for pin in self.pins if pin.name == name), None)
@@ -59,6 +68,11 @@ class ModelSpec:
     compared_with: str | None = None  # the model that has the first value of `compare`
 
     @property
+    def group(self) -> str:
+        """Cells are compared only with others of the same group."""
+        return self.compared_with or self.name
+
+    @property
     def needs_search(self) -> bool:
         return "max" in self.measure or self.size is None or self.require is not None
 
@@ -71,6 +85,9 @@ class CellSpec:
     @property
     def id(self) -> str:
         return cell_id(self.model.name, self.environment.name)
+
+
+Shard = tuple[int, int]  # its number from 1, and how many there are
 
 
 def cell_id(model: str, environment: str) -> str:
@@ -100,6 +117,12 @@ class Matrix:
             for cell in self.cells
             if cell.environment.name in chosen_environments and cell.model.name in chosen_models
         ]
+
+    def share(self, cells: Iterable[CellSpec], shard: Shard) -> list[CellSpec]:
+        """Whole groups are dealt out in turn, so that compared cells share a machine."""
+        groups = list(dict.fromkeys(cell.model.group for cell in self.cells))
+        mine = set(groups[shard[0] - 1 :: shard[1]])
+        return [cell for cell in cells if cell.model.group in mine]
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """The ids of the cells to compare, before and after."""

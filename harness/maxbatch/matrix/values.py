@@ -8,6 +8,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from maxbatch.matrix import cards
 from maxbatch.matrix.document import Plain
 from maxbatch.units import GIB, MIB, show_bytes
 
@@ -20,7 +21,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 @dataclass(frozen=True)
 class Memory:
-    """A budget as it was asked for. Exactly one of `size`, `share` and `card` is set."""
+    """A budget as it was asked for. It has a `size` or a `share`, and may imitate a `card`."""
 
     text: str
     size: int | None = None
@@ -81,14 +82,30 @@ def memory(value: Any) -> Memory:
     if typed.endswith("%"):
         return Memory(typed, share=share(typed))
     if typed[:1].isalpha() and any(map(str.isdigit, typed)):
-        return Memory(typed, card=typed)
-    found = re.fullmatch(rf"{_NUMBER}\s*([mgt])i?b?", typed.lower())
-    if not found or len(found[1]) > 15:
-        raise ValueError(f"'{typed}' is not a size with a unit, such as 512MiB or 0.5GiB")
-    size = int(float(found[1]) * {"m": MIB, "g": GIB, "t": 1024 * GIB}[found[2]]) // MIB * MIB
+        name, pool = cards.find(typed)
+        return Memory(typed, size=pool, card=name)
+    size = _size(typed)
     if size < SMALLEST_BUDGET:
         raise ValueError(f"'{typed}' is under the smallest budget, {show_bytes(SMALLEST_BUDGET)}")
     return Memory(typed, size=size)
+
+
+def workspace(value: Any) -> str:
+    typed = word(value)
+    return typed if typed == "auto" else f"{0 if typed == '0' else _size(typed) // MIB}MiB"
+
+
+def switch(value: Any) -> str:
+    if word(value) not in (*_BOOLEANS, "auto"):
+        raise ValueError(f"'{value}' is not on, off or auto")
+    return "auto" if word(value) == "auto" else "on" if _BOOLEANS[word(value)] else "off"
+
+
+def _size(typed: str) -> int:
+    found = re.fullmatch(rf"{_NUMBER}\s*([mgt])i?b?", typed.lower())
+    if not found or len(found[1]) > 15:
+        raise ValueError(f"'{typed}' is not a size with a unit, such as 512MiB or 0.5GiB")
+    return int(float(found[1]) * {"m": MIB, "g": GIB, "t": 1024 * GIB}[found[2]]) // MIB * MIB
 
 
 def is_version(typed: str) -> bool:

@@ -1,0 +1,108 @@
+"""Which libraries a GPU environment gets, and what keeps others from standing in."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from maxbatch import paths
+from maxbatch.environments.cuda import plan
+from maxbatch.environments.inventory import Inventory
+from maxbatch.environments.libraries import provide_libraries
+from maxbatch.environments.provide import Ready
+from maxbatch.matrix.specs import EnvironmentSpec, Pin
+from maxbatch.measure.search import Space
+from maxbatch.results.format import Trial
+from maxbatch.sweep.bracket import counted_trials
+from maxbatch.trial.outcome import judge_libraries
+from maxbatch.trial.switches import XLA_RAN, settings
+from maxbatch.trial.variables import gpu_variables
+from maxbatch.trial.watch import Ending
+from support import make_cell
+
+FLOATED = {"nvidia-cuda-runtime-cu12": "12.9.79", "nvidia-cudnn-cu12": "9.29.0.40"}
+
+
+def spec(**fields):
+    return EnvironmentSpec("e", "e", **fields)
+
+
+def test_an_old_release_gets_conda_forges_and_is_told_what_stands_in():
+    found = plan(spec(), {"tensorflow-gpu": "1.14.0"})
+    assert found.conda == ["cudatoolkit 10.0.*", "cudnn 7.6.*"]
+    assert "cuDNN 7.6 stands in for the tested 7.4, which has no package." in found.notes
+
+
+@pytest.mark.parametrize(
+    ("fields", "cudnn"),
+    [
+        ({}, ["nvidia-cudnn-cu12==9.3.*"]),
+        ({"cudnn": "9.10.2"}, ["nvidia-cudnn-cu12==9.10.2.*"]),
+        ({"pins": (Pin("nvidia-cudnn-cu12", version="9.29.0.40"),)}, []),
+        ({"requirements": Path("theirs.txt")}, []),
+    ],
+)
+def test_floating_libraries_are_pinned_unless_the_user_chose_them(fields, cudnn):
+    wheels = plan(spec(**fields), {"tensorflow": "2.20.0", **FLOATED}).wheels
+    assert [wheel for wheel in wheels if "cudnn" in wheel] == cudnn
+    assert ("nvidia-cuda-runtime-cu12==12.5.82" in wheels) == ("requirements" not in fields)
+
+
+def test_homes_lead_the_path_and_a_library_from_elsewhere_is_an_error(work, monkeypatch):
+    for file in ("cuda/lib64/libcudart.so.9.0", "dnn/libcudnn.so.7", "host/libcublas.so.9.0"):
+        (path := work.folder / file).parent.mkdir(parents=True)
+        subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", path], check=True)
+    for file in ("cuda/nvvm/libdevice/x", "driver/libcuda.so.1", "stubs/libcuda.so.1"):
+        work.write(file, "")
+    monkeypatch.setenv(
+        "LD_LIBRARY_PATH", ":".join(str(work.folder / d) for d in ("host", "stubs", "driver"))
+    )
+    wanted = spec(cuda_home=work.folder / "cuda", cudnn_home=work.folder / "dnn")
+    inventory = Inventory("3.6.15", {"tensorflow-gpu": "1.11.0"}, "", [])
+    cuda = provide_libraries(
+        wanted, plan(wanted, inventory.packages), inventory, contextlib.ExitStack()
+    )
+    ready = Ready(Path(sys.executable), inventory, "", framework="tensorflow", cuda=cuda)
+    variables = gpu_variables(ready, {"workspace": "512MiB", "autotune": "off"}, {})
+    assert variables["LD_LIBRARY_PATH"].split(":")[:3] == [
+        str(work.folder / d) for d in ("dnn", "cuda/lib64", "driver")
+    ]
+    assert variables["XLA_FLAGS"] == f'--xla_gpu_cuda_data_dir="{work.folder}/cuda"'
+    assert settings("tensorflow", "gpu", {}, variables, "") == {
+        "XLA": "off",
+        "autotuning": "off",
+        "workspace": "512 MiB",
+        "allocator": "bfc",
+    }
+    assert settings("tensorflow", "gpu", {}, variables, XLA_RAN)["autotuning"] == "on"
+
+    def judged(*names):
+        script = "import ctypes, json, runpy, sys; [*map(ctypes.CDLL, sys.argv[2:])]; "
+        script += "print(json.dumps(runpy.run_path(sys.argv[1])['loaded']()))"
+        command = [sys.executable, "-c", script, paths.WORKER / "libraries.py", *names]
+        loaded = json.loads(subprocess.check_output(command, env=variables))
+        assert len(loaded) == len(names)
+        return judge_libraries(Ending(events={"done": {"libraries": loaded}}), cuda.folders())
+
+    assert judged("libcudart.so.9.0", "libcudnn.so.7") is None
+    assert (
+        "host/libcublas.so.9.0, which is not"
+        in judged(work.folder / "host/libcublas.so.9.0").message
+    )
+
+
+def test_hasty_failures_are_set_aside_once_one_fits_with_the_wait():
+    def outcomes(*rows):
+        trials = [
+            Trial(size=s, purpose="search", outcome=o, hasty=h, seconds=1) for s, o, h in rows
+        ]
+        counted = counted_trials(make_cell("e", None, None, trials=trials), Space(1, 99))
+        return {size: (trial.outcome, trial.hasty) for size, trial in counted.items()}
+
+    hasty = (8, "fit", True), (12, "oom", True), (9, "oom", True)
+    assert outcomes(*hasty, (9, "oom", False))[9] == ("oom", False)
+    assert outcomes(*hasty, (9, "fit", False)) == {8: ("fit", True), 9: ("fit", False)}
+    assert outcomes((8, "oom", False), (8, "fit", False))[8] == ("oom", False)
