@@ -3,18 +3,27 @@
 import itertools
 import math
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from maxbatch.oom.signatures import DTYPE_BYTES, SIGNATURES, Source
+from maxbatch.oom.signatures import DTYPE_BYTES, SIGNATURES, Signature
+from maxbatch.oom.text import Log
 from maxbatch.results.format import Allocation
+
+_MOST_MATCHES = 100
 
 
 @dataclass(frozen=True)
 class Evidence:
-    source: Source
-    line: str
+    source: str
     allocator: str
     refused: Allocation | None
+    log: Log
+    span: tuple[int, int]
+
+    @property
+    def line(self) -> str:
+        return self.log.quote(*self.span)
 
     @property
     def requested(self) -> int:
@@ -28,27 +37,48 @@ class Evidence:
 
 def find_evidence(text: str) -> Evidence | None:
     """The most telling sign in `text` that memory ran out: of several, the largest request."""
-    for source, pattern in SIGNATURES:
-        found = [
-            _evidence(source, match) for match in itertools.islice(pattern.finditer(text), 100)
-        ]
-        if found:
-            return max(found, key=lambda evidence: evidence.requested)
-    return None
+    return max(all_evidence(Log(text)), key=lambda evidence: evidence.requested, default=None)
 
 
-def _evidence(source: Source, match: re.Match[str]) -> Evidence:
-    text, fields = match.string, match.groupdict()
-    start = text.rfind("\n", 0, match.start()) + 1
-    line = text[start : match.end()] + text[match.end() :].partition("\n")[0]
-    return Evidence(source, line.strip(), fields.get("allocator") or "", _refused(fields))
+def all_evidence(log: Log, among: Sequence[Signature] = SIGNATURES) -> list[Evidence]:
+    """Each match of the first signature that has any."""
+    for signature in among:
+        if found := list(itertools.islice(_matches(signature, log), _MOST_MATCHES)):
+            return found
+    return []
+
+
+def _matches(signature: Signature, log: Log) -> Iterator[Evidence]:
+    for match in signature.pattern.finditer(log.squashed) if signature.key in log.squashed else ():
+        # Words quoted whole, as in `if "CUDA out of memory" in ...`, are a program's source.
+        around = (
+            log.squashed[max(match.start() - 1, 0) : match.start()],
+            log.squashed[match.end() : match.end() + 3],
+        )
+        if around[0] in ("'", '"') and around[1] == f"{around[0]}in":
+            continue
+        fields = match.groupdict()
+        yield Evidence(
+            signature.meaning, fields.get("allocator") or "", _refused(fields), log, match.span()
+        )
+
+
+def amount(text: str) -> int:
+    """Bytes, from a count or from a rounded figure such as 1.53GiB."""
+    number, unit = re.split(r"(?=[^\d.]|$)", text, maxsplit=1)
+    power = "KMGTPE".find(unit[:1] or "B") + 1
+    scale: int = 1024**power
+    return int(number[:30]) * scale if number.isdigit() else round(_float(number) * scale)
+
+
+def _float(number: str) -> float:
+    return float(".".join(number[:30].split(".")[:2]))
 
 
 def _refused(fields: dict[str, str | None]) -> Allocation | None:
-    if (axes := fields.get("shape")) is not None:
-        shape = [int(axis) for axis in axes.split(",") if axis]
-        dtype = fields.get("dtype")
-        each = DTYPE_BYTES.get(dtype or "")
-        return Allocation(shape=shape, dtype=dtype, bytes=each * math.prod(shape) if each else None)
-    count = fields.get("bytes")
-    return Allocation(bytes=int(count)) if count else None
+    size = fields.get("amount") or fields.get("rough")
+    if (axes := fields.get("shape")) is None:
+        return Allocation(bytes=amount(size)) if size else None
+    shape, dtype = [int(axis) for axis in axes.split(",") if axis], fields.get("dtype")
+    exact = DTYPE_BYTES[dtype] * math.prod(shape) if dtype else None
+    return Allocation(shape=shape, dtype=dtype, bytes=exact or (amount(size) if size else None))

@@ -1,0 +1,59 @@
+"""maxbatch explain. Nothing that it imports needs Linux."""
+
+import functools
+import itertools
+import json
+from typing import Any, BinaryIO
+
+import click
+import webencodings
+
+from maxbatch.errors import UserError
+from maxbatch.oom.explain import Explanation, explain
+from maxbatch.report import why
+from maxbatch.results.format import Allocation, Autopsy
+from maxbatch.units import MIB
+
+
+@click.command()
+@click.argument("log", type=click.File("rb"), default="-")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(log: BinaryIO, as_json: bool) -> None:
+    """Say whether LOG shows memory running out, and why. Without LOG, read standard input."""
+    if not (first := log.read(MIB)):
+        raise UserError(f"{log.name} is empty. Frameworks log to standard error: add 2>&1.")
+    chunks = itertools.chain([first], iter(functools.partial(log.read, MIB), b""))
+    found = explain(webencodings.iter_decode(chunks, "utf-8")[0])
+    click.echo(json.dumps(_fields(found), indent=1) if as_json else "\n".join(_lines(found)))
+
+
+def _fields(found: Explanation) -> dict[str, Any]:
+    evidence, autopsy = found.evidence, found.autopsy or Autopsy()
+    refused = (evidence and evidence.refused) or Allocation()
+    return {
+        "verdict": found.verdict,
+        "reason": why.cause(autopsy) if evidence else found.reason,
+        "shape": refused.shape,
+        "dtype": refused.dtype,
+        "allocator": (evidence and evidence.allocator) or None,
+        **autopsy.model_dump(),
+        "lines": autopsy.lines or list(filter(None, [found.line])),
+    }
+
+
+def _lines(found: Explanation) -> list[str]:
+    quoted = ["", f"  {found.line}".encode("ascii", "replace").decode()] if found.line else []
+    if not (found.evidence and found.autopsy):
+        return [f"{found.verdict}: {found.reason}", *quoted]
+    autopsy = found.autopsy
+    memory = "Main memory" if found.evidence.in_main_memory else "The device's memory"
+    lines = [
+        f"oom: {memory} ran out.",
+        why.request(found.evidence.refused, autopsy),
+        why.cause(autopsy),
+    ]
+    if autopsy.largest:
+        lines += ["", "Largest groups of chunks:", *(f"  {why.group(g)}" for g in autopsy.largest)]
+    if autopsy.map:
+        lines += ["", f"The pool ({why.MAP_LEGEND}):", f"  {autopsy.map}"]
+    return lines + quoted

@@ -1,0 +1,116 @@
+"""Why an allocation was refused, as far as the log around it says."""
+
+import re
+
+from maxbatch.oom.evidence import Evidence, all_evidence, amount
+from maxbatch.oom.signatures import AMOUNT, SIGNATURES, squash
+from maxbatch.oom.text import Log
+from maxbatch.results.format import Autopsy, Chunks
+
+LARGEST_GROUPS = 5
+
+_GAVE_UP = [signature for signature in SIGNATURES if signature.key == "ranoutofmemory"]
+_FIGURE = rf"{AMOUNT}|\d{{1,20}}"  # TensorFlow 2.22 rounds what earlier ones gave in bytes
+_STATS = squash(rf"Limit: (?P<limit>{_FIGURE}) InUse: (?P<used>{_FIGURE})")
+_FREE = squash(rf"total free in pool ({AMOUNT}),.{{0,99}}?unallocated bytes ({AMOUNT})")
+_GROUP = squash(r"\] (\d{1,9}) Chunks of size (\d{1,20}) totalling")
+# A hundredth of the pool each: * in use, x in use as padding, _ free.
+_MAP = squash(r"\] ([*x_]{100})(?![*x_])")
+_GROWN = squash(rf"(?:total_region_allocated_bytes_:|Total bytes in pool:|, pool size) ({_FIGURE})")
+_CARD = squash(r"Free memory/Total memory: (\d{1,20})/(\d{1,20})")
+_TORCH = {
+    name: squash(pattern.replace("#", f"({AMOUNT})"))
+    for name, pattern in {
+        "capacity": r"total capac[it]{2,3}y of #|; # total capacity",
+        "allowed": r"[.;] # allowed",
+        "free": r"of which # is free|; # free",
+        "used": r"memory # is allocated by PyTorch|; # already allocated",
+        "idle": r"and # is reserved by PyTorch but unallocated",
+        "reserved": r"; # reserved in total",
+    }.items()
+}
+_NAME = r"[\w./-]{1,300}"
+_NODE = squash(rf"\[\[(?:\{{\{{node |node |Node: )({_NAME})")
+_EAGER_OP = squash(r"\[Op:(?!__)(\w{1,100})\]")
+_BACKWARD = re.compile(r"gradients?[/_]|_grad\b|Backprop|Grad(V\d)?$")
+_UPDATE = re.compile(r"(?i)(^|/)(adamw?|sgd|rmsprop|adagrad|nadam|adadelta)(_\d+)?/|ResourceApply")
+_NEAR = 3000  # characters, within which an error goes on to name its op and its figures
+
+
+def examine(text: str, requested: int | None = None) -> tuple[Evidence, Autopsy] | None:
+    """Of several refusals, that of `requested` bytes, or else the largest."""
+    found = all_evidence(Log(text))
+    if not found:
+        return None
+    chosen = max(found, key=lambda each: (each.requested == requested, each.requested))
+    twins = [each for each in found if each.refused == chosen.refused]
+    gave_up = [e for e in all_evidence(chosen.log, _GAVE_UP) if e.span[0] <= chosen.span[0]]
+    # An error that gives no size follows the allocator's own line, which does.
+    size = chosen.requested or (gave_up[-1].requested if gave_up else 0)
+    autopsy = Autopsy(requested_bytes=size or None, lines=[chosen.line])
+    others = [each.span[0] for each in found if each not in twins]
+    free = _read_dump(autopsy, chosen, others) or _read_torch(autopsy, chosen)
+    _read_op(autopsy, twins)
+    if size and autopsy.limit_bytes and size > autopsy.limit_bytes:
+        autopsy.cause = "too_large"
+    elif size and free is not None and autopsy.cause == "unknown":
+        autopsy.cause = "fragmented" if size <= free else "full"
+    return chosen, autopsy
+
+
+def _read_dump(autopsy: Autopsy, chosen: Evidence, others: list[int]) -> int | None:
+    """Returns the free bytes. An op's error follows its dump; an allocator's own line leads it."""
+    log, at = chosen.log, chosen.span[0]
+    dumps = list(_STATS.finditer(log.records))
+    earlier, later = [d for d in dumps if d.start() < at], [d for d in dumps if d.start() > at]
+    leads = log.squashed.startswith(("Allocator(", "cuMemAllocAsync"), at)
+    stats = next(iter(later[:1] if leads else earlier[-1:]), None)
+    if not stats or any(
+        min(at, stats.start()) < other < max(at, stats.start()) for other in others
+    ):
+        return None
+    autopsy.limit_bytes, autopsy.in_use_bytes = (
+        amount(stats["limit"]) or None,
+        amount(stats["used"]),
+    )
+    autopsy.lines += [log.quote(*stats.span("limit")), log.quote(*stats.span("used"))]
+    before = dumps[dumps.index(stats) - 1].end() if dumps.index(stats) else 0
+    dump = log.records[before : stats.start()]
+    groups = [Chunks(count=int(count), bytes=int(size)) for count, size in _GROUP.findall(dump)]
+    autopsy.largest = sorted(groups, key=lambda g: -g.count * g.bytes)[:LARGEST_GROUPS]
+    if drawn := _MAP.search(log.records, stats.end(), stats.end() + _NEAR):
+        autopsy.map = drawn[1]
+    if not autopsy.limit_bytes:  # CUDA's own pool has none but the card's
+        card = _CARD.search(dump)
+        autopsy.limit_bytes = int(card[2]) if card else None
+        return int(card[1]) if card else None
+    grown = _GROWN.search(dump)
+    if grown and autopsy.limit_bytes - amount(grown[1]) > 2 * (autopsy.requested_bytes or 2**62):
+        autopsy.cause = "crowded"
+    if free := _FREE.search(dump):
+        return amount(free[1]) + amount(free[2])
+    return autopsy.limit_bytes - autopsy.in_use_bytes
+
+
+def _read_torch(autopsy: Autopsy, chosen: Evidence) -> int | None:
+    near = chosen.log.squashed[chosen.span[1] : chosen.span[1] + _NEAR]
+    found = ((name, pattern.search(near)) for name, pattern in _TORCH.items())
+    said = {name: amount(match[match.lastindex or 1]) for name, match in found if match}
+    if not {"capacity", "free", "used"} <= said.keys():
+        return None
+    autopsy.limit_bytes, autopsy.in_use_bytes = said.get("allowed", said["capacity"]), said["used"]
+    idle = said.get("idle", said.get("reserved", said["used"]) - said["used"])
+    return min(said["free"] + idle, autopsy.limit_bytes - said["used"])
+
+
+def _read_op(autopsy: Autopsy, twins: list[Evidence]) -> None:
+    nears = [each.log.records[each.span[1] : each.span[1] + _NEAR] for each in twins]
+    nears = [near.partition("OOMwhenallocating")[0] for near in nears]
+    node, eager = (next(filter(None, map(p.search, nears)), None) for p in (_NODE, _EAGER_OP))
+    if node and not node[1].endswith("PartitionedCall"):  # which is a whole compiled step
+        autopsy.op = node[1]
+        autopsy.during = "update" if _UPDATE.search(node[1]) else "forward"
+    elif eager:
+        autopsy.op = eager[1]  # a gradient runs the same ops as the model, so its pass is unknown
+    if autopsy.op and _BACKWARD.search(autopsy.op):
+        autopsy.during = "backward"
