@@ -5,10 +5,15 @@ The defaults are the reported size, 3,453,634 parameters. `style` is `chained`, 
 convolution's filter count, and every other width follows it. `size` is at least 46.
 """
 
+import os
 from typing import Any, Callable, List
 
 import numpy as np
-from tensorflow import keras
+
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    from tensorflow import keras
+else:
+    import keras
 
 layers = keras.layers
 

@@ -5,11 +5,18 @@ the height, and images are a third wider than that. `width` is the stem's filter
 other width follows it. `bn` is batch norm's mode while training: `training` or `inference`.
 """
 
+import os
 from typing import Any, Callable
 
 import numpy as np
-import tensorflow as tf
-from tensorflow import keras
+
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    import tensorflow as ops
+    from tensorflow import keras
+else:
+    import keras
+
+    ops = keras.ops
 
 layers = keras.layers
 
@@ -67,12 +74,14 @@ def network(bn: str = "training", size: int = 228, width: int = 64) -> Any:
 
 
 def cross_entropy(labels: Any, logits: Any) -> Any:
-    labels = tf.cast(labels[:, :, :, 0], "int32")
-    counted = tf.not_equal(labels, IGNORED_LABEL)
-    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
-        labels=labels * tf.cast(counted, "int32"), logits=logits
-    )
-    return losses * tf.cast(counted, losses.dtype)
+    labels = ops.cast(labels[:, :, :, 0], "int32")
+    counted = ops.not_equal(labels, IGNORED_LABEL)
+    labels = labels * ops.cast(counted, "int32")
+    if hasattr(ops.nn, "sparse_softmax_cross_entropy_with_logits"):
+        losses = ops.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+    else:
+        losses = ops.nn.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+    return losses * ops.cast(counted, losses.dtype)
 
 
 def build(batch: int, bn: str = "training", size: int = 228, width: int = 64) -> Callable[[], Any]:

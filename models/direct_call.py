@@ -4,10 +4,15 @@ Keras 2 frees each layer's output once it has been used; the report is that Kera
 until the call returns. Needs TensorFlow 2.
 """
 
+import os
 from typing import Any, Callable
 
 import numpy as np
-from tensorflow import keras
+
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    from tensorflow import keras
+else:
+    import keras
 
 
 def build(batch: int, size: int = 224) -> Callable[[], Any]:

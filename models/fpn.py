@@ -5,11 +5,18 @@
 follows it; it is a multiple of 16. `size` is a multiple of 32.
 """
 
+import os
 from typing import Any, Callable, Dict, List, Sequence, Tuple
 
 import numpy as np
-import tensorflow as tf
-from tensorflow import keras
+
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    import tensorflow as ops
+    from tensorflow import keras
+else:
+    import keras
+
+    ops = keras.ops
 
 layers = keras.layers
 
@@ -113,7 +120,7 @@ def bilinear(x: Any, factor: int) -> Any:
     if factor == 1:
         return x
     # UpSampling2D has no `interpolation` before TensorFlow 1.13.
-    resize = getattr(tf.image, "resize_bilinear", None) or tf.image.resize
+    resize = getattr(ops.image, "resize_bilinear", None) or ops.image.resize
     side = int(x.shape[1]) * factor
     return layers.Lambda(lambda t: resize(t, (side, side)))(x)
 

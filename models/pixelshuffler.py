@@ -4,10 +4,15 @@ The defaults are the reported size, 176,575,171 parameters. `width` is the first
 filter count, and every other width follows it. `size` is a multiple of 16.
 """
 
+import os
 from typing import Any, Callable
 
 import numpy as np
-from tensorflow import keras
+
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    from tensorflow import keras
+else:
+    import keras
 
 layers = keras.layers
 

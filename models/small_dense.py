@@ -3,10 +3,15 @@
 `call` is `predict`, which that report found to leak, or `train_on_batch`, the control.
 """
 
+import os
 from typing import Any, Callable
 
 import numpy as np
-from tensorflow import keras
+
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    from tensorflow import keras
+else:
+    import keras
 
 
 def build(batch: int, call: str = "predict", features: int = 32) -> Callable[[], Any]:

@@ -95,3 +95,56 @@ def test_the_worker_and_the_models_are_python_3_6(tf_work):
     files = [*paths.WORKER.rglob("*.py"), *paths.MODELS.glob("*.py")]
     done = subprocess.run([python_of(tf_work, "1.11.0"), "-c", script, *files], check=False)
     assert done.returncode == 0
+
+
+def test_keras_on_jax_is_measured_by_the_process_meter(tf_work):
+    models = "{pixelshuffler: {limit: 1, params: {size: 16, width: 2}}}"
+    matrix(tf_work, "{a: {keras: 3.15.0, backend: jax}}", models)
+    results = tf_work.sweep()
+    (cell,) = results["cells"]
+    assert (cell["status"], cell["meter"], cell["settings"]["XLA"]) == ("at_limit", "process", "on")
+    assert "tensorflow-cpu" not in results["environments"]["a"]["packages"]
+
+
+def test_a_matrix_sets_xla_and_the_precision_and_each_cell_records_them(tf_work):
+    switched = "{tensorflow: 2.22.1, xla: on, precision: mixed_bfloat16}"
+    models = "{small_dense: {limit: 1, params: {call: train_on_batch}}}"
+    matrix(tf_work, f"{{a: {{tensorflow: 2.22.1}}, b: {switched}}}", models, "meter: allocator")
+    plain, other = (cell["settings"] for cell in tf_work.sweep()["cells"])
+    assert plain == {"XLA": "off", "precision": "float32"}
+    assert other == {"XLA": "on", "precision": "mixed_bfloat16"}
+
+
+def test_the_option_that_skips_the_pools_wait_reaches_tensorflow(tf_work):
+    script = """
+from maxbatch.worker.tensorflow import TensorFlow
+TensorFlow({"device": "cpu", "pool_bytes": None, "threads": 1, "hasty": True})
+from tensorflow.python.eager.context import context
+assert context().config.gpu_options.experimental.disallow_retry_on_allocation_failure
+"""
+    command = [python_of(tf_work, "2.22.1"), "-Bc", script]
+    assert subprocess.run(command, cwd=paths.PACKAGE.parent, check=False).returncode == 0
+
+
+def test_trials_are_forked_and_a_model_that_dozes_is_not_taken_for_an_oom(tf_work):
+    dozing = """
+        import os, time
+        import tensorflow as tf
+
+        def build(batch):
+            with open("parents", "a") as parents:
+                print(os.getppid(), os.getpid(), file=parents)
+            time.sleep(2)
+            return lambda: tf.ones([batch, 1024])
+    """
+    tf_work.write("m.py", dozing)
+    matrix(tf_work, "{a: {tensorflow: 2.22.1}}", "{m: {use: m.py, limit: 4}}")
+    with tf_work.start("sweep", "m.yaml", "--out", "out") as sweep:
+        sweep.communicate()
+    cell = tf_work.results().cell("m@a")
+    assert (cell["status"], cell["max"]) == ("at_limit", 4)
+    parents, workers = zip(
+        *map(str.split, (tf_work.folder / "parents").read_text().splitlines()), strict=True
+    )
+    assert (len(set(parents)), len(set(workers))) == (1, len(cell["trials"]))
+    assert int(parents[0]) != sweep.pid

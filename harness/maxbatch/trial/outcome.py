@@ -1,7 +1,9 @@
 """Judges how a worker ended. Only evidence that the budget ran out makes an `oom`."""
 
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from maxbatch.oom.evidence import Evidence, find_evidence
 from maxbatch.oom.signatures import MAY_HIDE_AN_OOM
@@ -72,6 +74,18 @@ def judge(ending: Ending, budget: Budget) -> Judgement:
         return _by_evidence(ending.log, budget) or failed
     message = f"Exited with status {code} before the steps were done."
     return Judgement(Outcome.ERROR, message, ending.log)
+
+
+def judge_libraries(ending: Ending, own: Sequence[Path]) -> Judgement | None:
+    """A result says nothing of the environment if the host's CUDA stood in for its own."""
+    for path in map(Path, ending.libraries if own else ()):
+        if not any(path.is_relative_to(folder.resolve()) for folder in own):
+            message = (
+                f"It loaded {path}, which is not the environment's. To measure with that, name its "
+                "folder in 'cuda_home' or 'cudnn_home'."
+            )
+            return Judgement(Outcome.ERROR, message)
+    return None
 
 
 def _judge_exception(causes: list[str], frames: list[str], log: str, budget: Budget) -> Judgement:

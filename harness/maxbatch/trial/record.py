@@ -2,10 +2,14 @@
 
 import math
 import re
+from collections.abc import Sequence
+from pathlib import Path
 
-from maxbatch.results.format import Outcome, Purpose, Samples, Trial
+from maxbatch.oom.autopsy import examine
+from maxbatch.results.format import Allocation, Autopsy, Outcome, Samples, Trial
 from maxbatch.results.scrub import Scrubber
-from maxbatch.trial.outcome import Budget, judge, resident_peak
+from maxbatch.trial.attempt import Attempt
+from maxbatch.trial.outcome import Budget, judge, judge_libraries, resident_peak
 from maxbatch.trial.watch import Ending
 
 MOST_SAMPLES = 250
@@ -16,33 +20,50 @@ _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def record(
-    ending: Ending, budget: Budget, size: int, purpose: Purpose, scrubber: Scrubber
+    ending: Ending, budget: Budget, attempt: Attempt, own: Sequence[Path], scrubber: Scrubber
 ) -> Trial:
-    judgement = judge(ending, budget)
+    """`own` holds the folders of the environment's CUDA, if maxbatch chose it."""
+    foreign = judge_libraries(ending, own)
+    judgement = foreign or judge(ending, budget)
     trial = Trial(
-        size=size,
-        purpose=purpose,
+        size=attempt.size,
+        purpose=attempt.purpose,
+        hasty=attempt.hasty,
+        seed=attempt.seed,
         outcome=judgement.outcome,
         resident_bytes=resident_peak(ending),
         seconds=round(ending.seconds, 2),
-        message=_excerpt(judgement.message, MESSAGE_CHARACTERS, scrubber),
-        log=_excerpt(judgement.log, LOG_CHARACTERS, scrubber),
+        message=excerpt(judgement.message, MESSAGE_CHARACTERS, scrubber),
+        log=excerpt(judgement.log, LOG_CHARACTERS, scrubber),
         refused=judgement.refused,
-        before_build="ready" not in ending.events,
+        before_build=bool(foreign) or "ready" not in ending.events,
         samples=_samples(ending),
     )
+    if judgement.outcome is Outcome.OOM:
+        trial.autopsy = _autopsy(ending, judgement.refused, scrubber)
     if judgement.outcome is Outcome.FIT:
         done = ending.events.get("done", {})
         if budget.meter == "allocator":
-            trial.peak_bytes = done["pool_peak"]
+            first, trial.peak_bytes = done["first_peak"], done["pool_peak"]
+            if first is not None:
+                trial.steady_peak_bytes = done["pool_peak"]
+                trial.peak_bytes = max(first, done["pool_peak"])
         else:
             trial.peak_bytes = ending.card if budget.device == "gpu" else trial.resident_bytes
-        if purpose == "time":
+        if attempt.purpose == "time":
             trial.step_seconds = [float(f"{seconds:.5g}") for seconds in done["step_seconds"]]
     return trial
 
 
-def _excerpt(text: str, length: int, scrubber: Scrubber) -> str:
+def _autopsy(ending: Ending, refused: Allocation | None, scrubber: Scrubber) -> Autopsy | None:
+    text = "\n".join([ending.log, *ending.events.get("raised", {}).get("causes", ())])
+    _, autopsy = examine(text, refused.bytes if refused else None) or (None, None)
+    if autopsy:
+        autopsy.lines = [excerpt(line, MESSAGE_CHARACTERS, scrubber) for line in autopsy.lines]
+    return autopsy
+
+
+def excerpt(text: str, length: int, scrubber: Scrubber) -> str:
     """Scrubs before it cuts, or half a secret would be left."""
     text = scrubber.text(_CONTROL.sub("", text).encode(errors="replace").decode().strip())
     if len(text) <= length:

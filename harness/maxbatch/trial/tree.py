@@ -11,7 +11,6 @@ import psutil
 
 from maxbatch.units import MIB
 
-_RESCAN_SECONDS = 0.1
 _OWN = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", re.M)
 _FILES = re.compile(rb"^RssFile:\s+(\d+)", re.M)
 # Forked processes share pages. These figures count each page once, but cost more to read.
@@ -31,7 +30,8 @@ def _total(fields: re.Pattern[bytes], text: bytes) -> int:
 
 
 class Tree:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, rescan_seconds: float) -> None:
+        self._rescan_seconds = rescan_seconds  # a scan reads every process of the machine
         self._root = psutil.Process(pid)
         self._children: set[psutil.Process] = set()
         self._scanned = 0.0
@@ -45,7 +45,7 @@ class Tree:
         self._scanned = time.monotonic()
 
     def anonymous_bytes(self) -> int:
-        if time.monotonic() - self._scanned > _RESCAN_SECONDS:
+        if time.monotonic() - self._scanned > self._rescan_seconds:
             self.scan()
         processes = [self._root, *self._children]
         statuses = [_read(process, "status") for process in processes]
@@ -64,6 +64,6 @@ class Tree:
         self.scan()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._root.pid, signal.SIGKILL)
-        for child in self._children:
+        for child in (self._root, *self._children):  # a new fork has no group of its own yet
             with contextlib.suppress(psutil.Error):
                 child.kill()

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import select
-import subprocess
 import tempfile
 import threading
 import time
@@ -13,23 +12,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from maxbatch import paths
 from maxbatch.device import host
+from maxbatch.errors import StoppedError
+from maxbatch.reaper import reaper
 from maxbatch.trial.baton import Baton
+from maxbatch.trial.launch import Child, Ends, Launch, has_exited, idle_at
 from maxbatch.trial.tree import Tree
 from maxbatch.units import MIB
 
 POLL_SECONDS = 0.02
+# An allocator's dump is thousands of small writes. They are left to gather for this long.
+GATHER_SECONDS = 0.005
 LOG_BYTES = 256 * 1024
 # A trial that has outgrown its footprint is stopped when the machine has only this much left.
 MACHINE_RESERVE = 1024 * MIB
 SAMPLE_SECONDS = 0.1
 
 Cause = Literal["timeout", "budget", "machine", "followed"]
-
-
-class StoppedError(Exception):
-    """The sweep is ending, and this trial says nothing."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Limits:
     follow: float | None = None  # sample memory from here for this long, then stop the trial
     gauge: Callable[[], int] | None = None  # reads the card
     baton: Baton | None = None  # run only in turns with another worker
+    on_idle: Callable[[float], None] | None = None
 
 
 @dataclass
@@ -59,6 +59,11 @@ class Ending:
     returncode: int = 0
 
     @property
+    def libraries(self) -> list[str]:
+        """The files of the CUDA libraries that it had loaded when it answered."""
+        return [path for event in self.events.values() for path in event.get("libraries", ())]
+
+    @property
     def child_high_water(self) -> int | None:
         """Of a command that has ended. Its file pages are in it."""
         end = self.events.get("done") or self.events.get("exited") or {}
@@ -66,16 +71,11 @@ class Ending:
 
 
 def watch(
-    python: Path,
-    request: Mapping[str, Any],
-    folder: Path,
-    variables: Mapping[str, str],
-    limits: Limits,
-    stop: threading.Event,
+    launch: Launch, request: Mapping[str, Any], limits: Limits, stop: threading.Event
 ) -> Ending:
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="maxbatch-", ignore_cleanup_errors=True)
+            tempfile.TemporaryDirectory(dir=reaper().scratch, ignore_cleanup_errors=True)
         )
         (answers, answering), (log, logging) = os.pipe(), os.pipe()
         for descriptor in (answers, log):
@@ -85,35 +85,29 @@ def watch(
         baton = limits.baton and vars(limits.baton)
         json.dump({**request, "channel": answering, "baton": baton}, question)
         question.seek(0)
+        others = [limits.baton.take, limits.baton.give] if limits.baton else []
         try:
-            process = subprocess.Popen(
-                [python, paths.WORKER / "__main__.py"],
-                stdin=question,
-                stdout=logging,
-                stderr=logging,
-                pass_fds=[
-                    answering,
-                    *([limits.baton.take, limits.baton.give] if limits.baton else []),
-                ],
-                cwd=folder,
-                env={**variables, "TMPDIR": scratch},
-                start_new_session=True,
-            )
+            process = launch(Ends(question.fileno(), logging, answering, others), scratch)
+            reaper().adopt(process.pid)
         finally:
             os.close(answering)
             os.close(logging)
-        return _Watcher(process, answers, log).follow(limits, stop)
+        return _Watcher(process, answers, log, limits.poll).follow(limits, stop)
 
 
 class _Watcher:
-    def __init__(self, process: subprocess.Popen[bytes], answers: int, log: int) -> None:
+    def __init__(self, process: Child, answers: int, log: int, poll: float) -> None:
         self._process = process
-        self._tree = Tree(process.pid)
+        self._tree = Tree(process.pid, 5 * poll)
         self._answers, self._log = answers, log
         self._buffers = {answers: bytearray(), log: bytearray()}
         self._open = [answers, log]
         self._log_was_cut = False
         self._ready_at = 0.0
+        self._worked: tuple[int | None, float] = (
+            None,
+            0,
+        )  # processor time, and when it last grew
         self._ending = Ending()
 
     def follow(self, limits: Limits, stop: threading.Event) -> Ending:
@@ -128,9 +122,12 @@ class _Watcher:
                 if time.monotonic() - checked >= limits.poll and not self._over():
                     checked = time.monotonic()
                     ending.killed = self._breach(limits, checked - start)
+                    if limits.on_idle:
+                        limits.on_idle(self._idle_seconds(checked))
             ending.seconds = time.monotonic() - start
         finally:
             self._tree.kill()
+            reaper().forget(self._process.pid)
             ending.returncode = self._process.wait()
         for _ in range(LOG_BYTES // 4096):  # bounded, in case a writer got away
             if not self._read(0):
@@ -141,15 +138,22 @@ class _Watcher:
         return ending
 
     def _over(self) -> bool:
-        """An exited worker is left unreaped, so that its group's number stays ours to kill."""
-        exited = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return exited is not None or bool({"done", "raised", "exited"} & self._ending.events.keys())
+        answered = {"done", "raised", "exited"} & self._ending.events.keys()
+        return bool(answered) or has_exited(self._process.pid)
+
+    def _idle_seconds(self, now: float) -> float:
+        ticks = idle_at(self._process.pid) if "ready" in self._ending.events else None
+        if ticks is None or ticks != self._worked[0]:
+            self._worked = ticks, now
+        return now - self._worked[1]
 
     def _read(self, wait: float) -> bool:
         readable = select.select(self._open, [], [], wait)[0]
         for descriptor in readable:
             if chunk := os.read(descriptor, 65536):
                 self._buffers[descriptor] += chunk
+                if wait and readable == [self._log] and len(chunk) < 4096:
+                    time.sleep(GATHER_SECONDS)
             else:
                 self._open.remove(descriptor)
         if len(self._buffers[self._log]) > LOG_BYTES:

@@ -4,6 +4,8 @@ from typing import Any, Dict, Optional
 
 
 class Framework:
+    keras: Any = None
+
     def facts(self) -> Dict[str, str]:
         """Settings that can change a result without anyone having chosen them."""
         return {}
@@ -22,6 +24,10 @@ class Framework:
     def peak(self) -> Optional[int]:
         """The most that the pool has had in use, where it can tell."""
         return None
+
+    def reset_peak(self) -> bool:
+        """Start the peak again from what is in use now. Returns whether it could."""
+        return False
 
     def pool_used(self) -> Optional[bool]:
         """Whether the model took anything from the pool, where it can tell."""

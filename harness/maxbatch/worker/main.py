@@ -7,13 +7,14 @@ import sys
 import traceback
 from typing import Any, Callable, Dict, List, Optional
 
-from . import loops, resident
+from . import libraries, loops, resident, switches
 from .baton import Baton
 from .channel import Channel
 from .command import run_command
 from .framework import Framework
 from .imports import ImportLog, load_model
 from .lifeline import adopt_orphans, die_with_parent
+from .server import serve
 
 Request = Dict[str, Any]
 
@@ -24,7 +25,15 @@ def start_framework(request: Request) -> Framework:
     if request["framework"] == "tensorflow":
         from .tensorflow import TensorFlow
 
-        return TensorFlow(request["device"], request["pool_bytes"], request["threads"])
+        return TensorFlow(request)
+    if request["framework"] == "jax":
+        from .jax import Jax
+
+        return Jax(request)
+    if request["framework"] == "torch":
+        from .torch import Torch
+
+        return Torch(request)
     return Framework()
 
 
@@ -39,6 +48,7 @@ def run(request: Request, channel: Channel, imports: ImportLog) -> None:
     baton = Baton(request["baton"])
     baton.wait_for_start()
     framework = start_framework(request)
+    switches.apply(framework.keras, request["xla"], request["precision"])
     channel.send("started", facts=framework.facts())
     imports.start()
     build = (
@@ -54,19 +64,27 @@ def run(request: Request, channel: Channel, imports: ImportLog) -> None:
         framework.finish(step())
 
     step_seconds: List[float] = []
+    first_peak, used_at_first = None, None
     if request["purpose"] == "leak":
         loops.follow_memory(whole_step, framework.current, baseline, request, channel)
     elif request["purpose"] == "time":
         step_seconds = loops.time_steps(whole_step, request, baton)
     else:
-        loops.repeat(whole_step, request["steps"])
+        loops.repeat(whole_step, 1)
+        # Autotuning takes whatever room it finds in the first step, so later ones are read apart.
+        peak, used_at_first = framework.peak(), framework.pool_used()
+        first_peak = peak if request["steps"] > 1 and framework.reset_peak() else None
+        loops.repeat(whole_step, request["steps"] - 1)
     imports.sweep_up()
     channel.send(
         "done",
         step_seconds=step_seconds,
+        first_peak=first_peak,
         pool_peak=framework.peak(),
-        pool_used=framework.pool_used(),
+        pool_used=used_at_first or framework.pool_used(),
         resident_peak=resident.high_water() - baseline,
+        settings=switches.read(framework.keras),
+        libraries=libraries.loaded(),
     )
 
 
@@ -81,9 +99,9 @@ def causes(error: Optional[BaseException]) -> List[str]:
 
 
 def main() -> None:
+    request = serve(int(sys.argv[1])) if sys.argv[1:] else json.load(sys.stdin)
     die_with_parent()
     adopt_orphans()
-    request = json.load(sys.stdin)
     channel = Channel(request["channel"])
     imports = ImportLog(channel)
     try:
@@ -98,7 +116,8 @@ def main() -> None:
             for frame in traceback.extract_tb(error.__traceback__)
             if os.path.dirname(frame.filename) != os.path.dirname(__file__)
         ]
-        channel.send("raised", causes=causes(error), frames=traceback.format_list(frames))
+        lines = traceback.format_list(frames)
+        channel.send("raised", causes=causes(error), frames=lines, libraries=libraries.loaded())
     # The parent ends the whole tree. A framework's own shutdown is slow, and can hang or crash.
     while True:
         signal.pause()

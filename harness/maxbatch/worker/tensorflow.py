@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from typing import Any, Dict, Optional
 
 from .framework import Framework
@@ -10,12 +11,14 @@ MIB = 2**20
 
 
 class TensorFlow(Framework):
-    def __init__(self, device: str, pool_bytes: Optional[int], threads: Optional[int]) -> None:
+    def __init__(self, request: Dict[str, Any]) -> None:
+        device, pool_bytes, threads = request["device"], request["pool_bytes"], request["threads"]
         if pool_bytes and device == "cpu":
             # Puts the CPU device on the allocator that GPUs use.
             os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
             os.environ["TF_CPU_BFC_MEM_LIMIT_IN_MB"] = str(pool_bytes // MIB)
         self._tf = tf = importlib.import_module("tensorflow")
+        self.keras = tf.keras
         self._keras_backend = tf.keras.backend  # lazy, and its import is not the model's memory
         self._device = device.upper() + ":0"
         self._graph_mode = tf.__version__.startswith("1.")
@@ -24,13 +27,15 @@ class TensorFlow(Framework):
         if self._graph_mode:
             self._start_graph_mode(gpu_mib, threads)
         else:
+            if request["hasty"]:
+                self._stop_retrying()
             self._start_eager_mode(gpu_mib, threads)
         if pool_bytes and device == "cpu":
             # This pool grows in doubling regions, which would move the edge. After its first
             # 2 MiB, one request for all the rest leaves a single region, as a GPU has.
             self.allocate(256)
             self.allocate(pool_bytes - 2 * MIB)
-        self._has_peak = bool(pool_bytes) and self._reset_peak()
+        self._has_peak = bool(pool_bytes) and self.reset_peak()
         # On a GPU, `finish` takes a few bytes that are not the model's.
         self._idle_bytes = (self.current() or 0) + (2048 if device == "gpu" else 0)
 
@@ -47,6 +52,13 @@ class TensorFlow(Framework):
             if gpu_mib and not any(d.device_type == "GPU" for d in session.list_devices()):
                 raise RuntimeError("TensorFlow sees no GPU")
 
+    def _stop_retrying(self) -> None:
+        """The option has no public setter. Where it is missing, the pool just waits as usual."""
+        config = self._tf.compat.v1.ConfigProto()
+        if hasattr(config.gpu_options.experimental, "disallow_retry_on_allocation_failure"):
+            config.gpu_options.experimental.disallow_retry_on_allocation_failure = True
+            importlib.import_module("tensorflow.python.eager.context").context()._config = config
+
     def _start_eager_mode(self, gpu_mib: Optional[int], threads: Optional[int]) -> None:
         config = self._tf.config
         if threads:
@@ -60,7 +72,7 @@ class TensorFlow(Framework):
             config.experimental.set_virtual_device_configuration(gpus[0], [cap])
         self._tf.constant(0)  # starts the devices, so that a model cannot lift the cap
 
-    def _reset_peak(self) -> bool:
+    def reset_peak(self) -> bool:
         """The call exists from 2.6, and raises where the allocator keeps no statistics."""
         try:
             self._tf.config.experimental.reset_memory_stats(self._device)
@@ -75,9 +87,12 @@ class TensorFlow(Framework):
     def facts(self) -> Dict[str, str]:
         facts = {
             "tensorflow": self._tf.__version__,
-            "precision": self._keras_backend.floatx(),
             "data format": self._keras_backend.image_data_format(),
         }
+        # The tag in front of the hash can be years stale, and a nightly's number names no commit.
+        commit = re.search(r"-g([0-9a-f]{7,})", str(getattr(self._tf, "__git_version__", "")))
+        if commit:
+            facts["commit"] = commit.group(1)
         # oneDNN lowers the peak by up to a third, and its default depends on the processor.
         try:
             port = importlib.import_module("tensorflow.python.util._pywrap_util_port")

@@ -1,0 +1,67 @@
+"""JAX. It has a pool on a GPU only."""
+
+import ctypes
+import importlib
+import os
+from typing import Any, Dict, Optional
+
+from .framework import Framework
+from .switches import standalone_keras
+
+
+def _card_bytes() -> int:
+    """JAX's cap is a share of this figure, which is smaller than NVML's."""
+    device, total = ctypes.c_int(), ctypes.c_size_t()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise RuntimeError(f"JAX sees no GPU: {error}") from None
+    code = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
+    )
+    if code:
+        raise RuntimeError(f"JAX sees no GPU: the driver answers with error {code}")
+    return total.value
+
+
+class Jax(Framework):
+    def __init__(self, request: Dict[str, Any]) -> None:
+        self._on_gpu = request["device"] == "gpu"
+        os.environ["JAX_PLATFORMS"] = "cuda" if self._on_gpu else "cpu"
+        if self._on_gpu:
+            version = importlib.import_module("jaxlib.version").__version_info__
+            name = "XLA_CLIENT" if version >= (0, 5) else "XLA_PYTHON_CLIENT"  # both is an error
+            os.environ[name + "_MEM_FRACTION"] = repr(request["pool_bytes"] / _card_bytes())
+        self._jax = importlib.import_module("jax")
+        try:
+            self._device = self._jax.devices()[0]
+        except (RuntimeError, AssertionError) as error:
+            raise RuntimeError(f"JAX sees no {request['device'].upper()}: {error}") from None
+        self.keras = standalone_keras()
+        self._idle_bytes = self.peak() or 0
+
+    def _statistic(self, name: str) -> Optional[int]:
+        statistics: Dict[str, int] = (self._on_gpu and self._device.memory_stats()) or {}
+        return statistics.get(name)
+
+    def facts(self) -> Dict[str, str]:
+        return {"jax": self._jax.__version__}
+
+    def allocate(self, size: int) -> None:
+        self._jax.numpy.zeros((size // 256, 64), "float32").block_until_ready()
+
+    def finish(self, result: Any) -> None:
+        # Not `result` alone: a step may keep what it computed and return nothing.
+        self._jax.block_until_ready(self._jax.live_arrays())
+
+    def current(self) -> Optional[int]:
+        return self._statistic("bytes_in_use")
+
+    def peak(self) -> Optional[int]:
+        return self._statistic("peak_bytes_in_use")
+
+    def pool_used(self) -> Optional[bool]:
+        peak = self.peak()
+        return None if peak is None else peak > self._idle_bytes

@@ -1,0 +1,48 @@
+"""Sets and reads what Keras otherwise chooses by itself."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+from typing import Any, Dict, Optional
+
+
+def standalone_keras() -> Any:
+    """None where a model uses JAX or PyTorch directly."""
+    return importlib.import_module("keras") if importlib.util.find_spec("keras") else None
+
+
+def apply(keras: Any, xla: Optional[str], precision: Optional[str]) -> None:
+    if (xla or precision) and keras is None:
+        raise RuntimeError("'xla' and 'precision' are set through Keras, which is not installed")
+    if xla and "jit_compile" in inspect.signature(keras.Model.compile).parameters:
+        _force_jit(keras.Model, xla == "on")
+    elif xla == "on":
+        raise RuntimeError("'xla: on' needs Keras 2.8 or later")
+    if precision and _has_policies(keras):
+        keras.mixed_precision.set_global_policy(precision)
+    elif precision not in (None, "float32"):
+        raise RuntimeError(f"'precision: {precision}' needs TensorFlow 2.4 or later")
+
+
+def _force_jit(model: Any, jit: bool) -> None:
+    original = model.compile
+
+    @functools.wraps(original)
+    def forced(*arguments: Any, **options: Any) -> Any:
+        return original(*arguments, **{**options, "jit_compile": jit})
+
+    model.compile = forced
+
+
+def _has_policies(keras: Any) -> bool:
+    return hasattr(getattr(keras, "mixed_precision", None), "set_global_policy")
+
+
+def read(keras: Any) -> Dict[str, str]:
+    """After the steps, since the model may have set its own."""
+    if keras is None:
+        return {}
+    if _has_policies(keras):
+        return {"precision": keras.mixed_precision.global_policy().name}
+    return {"precision": keras.backend.floatx()}
