@@ -111,6 +111,7 @@ def test_a_real_leak_is_told_from_garbage_and_its_end_is_foreseen(work):
     assert leak["bytes_per_step"] == pytest.approx(MIB, rel=0.05)
     assert leak["exhausted_at"] == pytest.approx(256, rel=0.05)
     assert results.verdicts("leak")["m@e[KIND=leak]"] == "regression"
+    assert [script["confirmed"] for script in results["scripts"]] == [True]
     assert "growth, MiB" in work.report()
     assert work.sweep()["cells"] == results["cells"]
 

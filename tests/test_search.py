@@ -1,12 +1,14 @@
 import math
+from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from maxbatch.measure.growth import exponent
 from maxbatch.measure.search import Reading, Space, fitted_peaks, search
 from maxbatch.results.format import Outcome, Status
+from peers import double_and_bisect
 
 BUDGET = 10**9
 FAILURES = [Outcome.ERROR, Outcome.CRASH, Outcome.TIMEOUT]
@@ -27,6 +29,8 @@ peaks = st.sampled_from(
         lambda share: int(BUDGET * 0.01 * share),
         lambda share: int(BUDGET * share**0.1),
         lambda share: BUDGET // 2,
+        lambda share: int(BUDGET * math.ceil(share * 5) / 5),
+        lambda share: int(BUDGET * max(0.6, 0.9 * share)),
         lambda share: None,
     ]
 )
@@ -53,7 +57,7 @@ def edge_at(edge, peak=lambda share: None, failure=Outcome.OOM):
 
 @given(spaces, st.integers(0, 80_000), peaks)
 def test_finds_the_edge_whatever_the_peaks_say(space, edge, peak):
-    found, seen = run(edge_at(edge, peak), space)
+    found, _ = run(edge_at(edge, peak), space)
     if edge < space.step:
         assert (found.status, found.max, found.first_oom) == (Status.NOTHING_FITS, 0, space.step)
     elif edge >= space.top:
@@ -63,7 +67,27 @@ def test_finds_the_edge_whatever_the_peaks_say(space, edge, peak):
         assert found.max <= edge < found.first_oom
         allowed = space.resolution * (space.step if space.resolution >= 1 else found.max)
         assert found.first_oom - found.max <= max(allowed, space.step)
-    assert len(seen) <= 2 * math.log2(edge + 2) + (8 if space.linear else 11)
+
+
+@settings(max_examples=2000)
+@given(spaces, st.integers(0, 300) | st.integers(0, 80_000), peaks)
+def test_never_more_than_three_trials_over_doubling_and_bisecting(space, edge, peak):
+    plain = []
+    double_and_bisect(lambda size: plain.append(size) or size <= edge, space)
+    _, seen = run(edge_at(edge, peak), space)
+    for_the_exponent = 0 if space.linear else 3
+    assert len(seen) <= len(plain) + 3 + for_the_exponent
+
+
+@given(spaces, st.integers(0, 5000), st.integers(0, 5000), peaks)
+def test_an_earlier_bracket_saves_trials_and_never_changes_the_answer(space, then, now, peak):
+    earlier, _ = run(edge_at(then, peak), space)
+    assume(earlier.max and earlier.first_oom)
+    space = replace(space, expected=(earlier.max, earlier.first_oom))
+    found, _ = run(edge_at(now, peak), space)
+    assert found.max <= now < (found.first_oom or math.inf)
+    same, seen = run(edge_at(then, peak), replace(space, linear=True))
+    assert (same, len(seen)) == (earlier, 2)
 
 
 @given(spaces, st.data())

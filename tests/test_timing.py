@@ -59,6 +59,7 @@ def test_a_slower_step_is_a_regression_that_pytest_benchmark_can_read(work):
     (found,) = results["comparisons"]
     assert (found["metric"], found["verdict"]) == ("time", "regression")
     assert found["change"] == pytest.approx(0.3, abs=0.06)
+    assert [script["confirmed"] for script in results["scripts"]] == [True]
     assert [cell["time"]["size"] for cell in results["cells"]] == [5, 5]
     log = [line.split() for line in (work.folder / "log").read_text().splitlines()]
     assert [word for word, _, _ in log] == ["begin", "end"] * (len(log) // 2)  # never two at once

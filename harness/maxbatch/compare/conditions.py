@@ -25,6 +25,8 @@ def unlike(before: Cell, after: Cell) -> str | None:
     for field, words in _MUST_MATCH.items():
         if getattr(before, field) != getattr(after, field):
             return f"They were measured with different {words}."
+    if before.model == after.model and before.params != after.params:
+        return "They were measured with different parameters."
     for path in sorted(before.imports.keys() & after.imports.keys()):
         if before.imports[path] != after.imports[path]:
             return f"They imported different versions of {path}."

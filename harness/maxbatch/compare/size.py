@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from maxbatch.compare.conditions import obstacle
 from maxbatch.compare.finding import Finding
-from maxbatch.results.format import Cell, Outcome, Verdict
+from maxbatch.results.format import Cell, Outcome, Trial, Verdict
 
 WITNESS_RUNS = 3
 
@@ -17,9 +17,12 @@ class Claim:
     worse: Cell
     size: int
 
-    def outcomes(self, cell: Cell) -> list[Outcome]:
+    def trials(self, cell: Cell) -> list[Trial]:
         partner = self.worse if cell is self.better else self.better
-        return [t.outcome for t in cell.trials_for("witness", partner) if t.size == self.size]
+        return [t for t in cell.trials_for("witness", partner) if t.size == self.size]
+
+    def outcomes(self, cell: Cell) -> list[Outcome]:
+        return [trial.outcome for trial in self.trials(cell)]
 
 
 def claim(before: Cell, after: Cell, threshold: float) -> Claim | None:

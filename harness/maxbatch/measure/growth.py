@@ -9,7 +9,7 @@ Points = Sequence[tuple[int, int]]
 _EXPONENTS = [step / 20 for step in range(10, 161)]
 _MISFIT = 0.15
 # Two sizes closer than this ratio differ more by the allocator's padding than by their need.
-_SPREAD = 1.25
+_SPREAD = 1.5
 
 
 def exponent(points: Points) -> float | None:
@@ -39,16 +39,32 @@ def exponent(points: Points) -> float | None:
 
 
 def size_at(budget: int, points: Points, *, linear: bool) -> float | None:
-    """Predict the size whose peak meets the budget, from the largest point and one below it."""
+    """Predict the size whose peak meets the budget. None where the peaks do not rise."""
     if not points:
         return None
-    size, peak = max(points)
-    smaller = [point for point in points if point[0] * _SPREAD <= size]
-    if not smaller:
-        return None
-    last_size, last_peak = max(smaller)
-    if peak <= last_peak:
+    largest = max(points)[0]
+    near = [point for point in points if point[0] * _SPREAD > largest]
+    far = [point for point in points if point[0] * _SPREAD <= largest]
+    if not far:
         return None
     power = 1 if linear else exponent(points) or 2
-    slope = (peak - last_peak) / (size**power - last_size**power)
-    return math.pow(size**power + max(budget - peak, 0) / slope, 1 / power)
+    last_size, last_peak = max(far)
+    # Padding only ever adds to a peak, so of several that are close the lowest slope is truest.
+    slope = min((peak - last_peak) / (size**power - last_size**power) for size, peak in near)
+    if slope <= 0:
+        return None
+    return math.pow(last_size**power + max(budget - last_peak, 0) / slope, 1 / power)
+
+
+def split(points: Points) -> tuple[float, float] | None:
+    """A fixed part and a part for each unit of size, by medians, which padded peaks do not move."""
+    lowest = dict(sorted(points, reverse=True))
+    slopes = [
+        (lowest[large] - lowest[small]) / (large - small)
+        for small in lowest
+        for large in lowest
+        if small * _SPREAD <= large
+    ]
+    if not slopes or (slope := statistics.median_low(slopes)) <= 0:
+        return None
+    return max(min(peak - slope * size for size, peak in sorted(lowest.items())[:2]), 0), slope

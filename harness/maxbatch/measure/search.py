@@ -12,13 +12,17 @@ from maxbatch.measure.growth import size_at
 from maxbatch.results.format import Outcome, Status
 
 # The most by which one trial outgrows the last fit, with a peak to go by and without.
-GUIDED_LEAP = 8
+GUIDED_LEAP = 32
 BLIND_LEAP = 4
-# Fragmentation puts the edge a little under the size at which the peak would meet the budget.
-UNDERSHOOT = 0.9
-# How long predictions are trusted: fits before the first failure, and trials after it.
-GUIDED_FITS = 6
-GUIDED_AFTER_FAILURE = 2
+# Fragmentation puts the edge under the size at which the peak would meet the budget: at about this
+# share of it, give or take this much. The doubt grows with how far the peaks are extended.
+EDGE_SHARE, DOUBT, DOUBT_PER_DOUBLING = 0.92, 0.04, 0.04
+# From this far off, a fit that adds a peak is worth more than an even chance of one.
+FAR, CAUTION = 4, 0.8
+# Guesses stop before they could cost more trials than this over doubling and bisecting.
+MOST_WASTE = 3
+# How many trials go by an earlier run's bracket.
+EXPECTED_TRIALS = 4
 # A model may reject sizes that are too small for it. This many steps up is the last attempt.
 LAST_FOOTING = 128
 CURVE_SHARES = (0.5, 0.65, 0.8)
@@ -42,15 +46,20 @@ class Space:
     resolution: float | int = 0.02  # a share of the size, or a count of sizes
     linear: bool = True  # memory is known to grow in a line, as it does with the batch
     require: int | None = None
+    expected: tuple[int, int] | None = None  # the bracket of an earlier run
 
     @property
     def top(self) -> int:
         return self.limit // self.step * self.step
 
-    def narrow(self, low: int, high: int) -> bool:
+    def widest(self, low: int) -> int:
+        """The widest bracket above `low` that is narrow enough."""
         if isinstance(self.resolution, int):
-            return high - low <= self.resolution * self.step
-        return high - low <= max(self.step, low * self.resolution)
+            return self.resolution * self.step
+        return max(int(low * self.resolution / self.step), 1) * self.step
+
+    def narrow(self, low: int, high: int) -> bool:
+        return high - low <= self.widest(low)
 
     def between(self, size: float, low: int, high: int) -> int:
         """The size nearest to `size` that lies strictly between the two."""
@@ -69,7 +78,7 @@ def search(probe: Callable[[int], Reading], space: Space, known: Sequence[Readin
     readings = [reading for reading in known if reading.size <= space.top]
     while (size := next_size(readings, space)) is not None:
         readings.append(probe(size))
-    return _edge(readings, space)
+    return edge(readings, space)
 
 
 def bounds(readings: Sequence[Reading]) -> tuple[int, Reading | None]:
@@ -85,16 +94,79 @@ def bounds(readings: Sequence[Reading]) -> tuple[int, Reading | None]:
 
 
 def next_size(readings: Sequence[Reading], space: Space) -> int | None:
-    low, high = bounds(readings)
+    low, failure = bounds(readings)
+    high = failure.size if failure else space.top + space.step
+    if low and (low >= space.top or (failure and space.narrow(low, high))):
+        if space.require and low < space.require < high:
+            return space.require
+        return None if space.linear or not failure else _fill_curve(readings, space, low)
+    if size := _as_expected(readings, space, low, high):
+        return size
     if not low:
         return _footing(readings, space)
-    if high is None:
-        return _climb(readings, space, low) if low < space.top else None
-    if not space.narrow(low, high.size):
-        return space.between(_aim(readings, space, low, high.size), low, high.size)
-    if space.require and low < space.require < high.size:
-        return space.require
-    return None if space.linear else _fill_curve(readings, space, low)
+    answered, plain = _plain_search(space, low, high)
+    if len(readings) - answered >= MOST_WASTE + (EXPECTED_TRIALS if space.expected else 0):
+        return plain
+    return space.between(_guess(readings, space, low, high, bool(failure)), low, high)
+
+
+def _as_expected(readings: Sequence[Reading], space: Space, low: int, high: int) -> int | None:
+    """Try both ends of the earlier bracket, and then step away from whichever has moved."""
+    if not space.expected or len(readings) >= EXPECTED_TRIALS or high - low <= space.step:
+        return None
+    if any(reading.outcome not in (Outcome.FIT, Outcome.OOM) for reading in readings):
+        return None
+    for size in space.expected:
+        if low < size < high and size % space.step == 0:
+            return size
+    if low and high <= space.top:
+        return None
+    gap = space.widest(low or high - space.step) * (1 if len(readings) < EXPECTED_TRIALS - 1 else 2)
+    return space.between(low + gap if low else high - gap, low, high)
+
+
+def _plain_search(space: Space, low: int, high: int) -> tuple[int, int]:
+    """Follow doubling and bisecting for as long as the bracket already holds its answers.
+
+    Gives how many it held, and the size that comes next. Each trial of that size adds an answer.
+    """
+    fits, fails, answered = 0, 0, 0
+    while True:
+        doubled = min(2 * (fits or space.step), space.top)
+        size = (fits + fails) // 2 // space.step * space.step if fails else doubled
+        if low < size < high:
+            return answered, size
+        fits, fails = (size, fails) if size <= low else (fits, size)
+        answered += 1
+
+
+def _guess(readings: Sequence[Reading], space: Space, low: int, high: int, closed: bool) -> float:
+    """The size that is as likely to fit as not, going by the peaks and by the bracket."""
+    peaks = fitted_peaks(readings)
+    full = size_at(space.budget, peaks, linear=space.linear)
+    if full is None:
+        if closed:
+            return math.sqrt(low * high)
+        if len(peaks) != 1 or not space.linear:
+            return low * BLIND_LEAP
+        # The edge is at least this, which it would be if no memory were fixed.
+        least = low * space.budget / max(peaks[0][1], 1)
+        return min(max(CAUTION * least, min(1.5 * least, 8 * low)), low * GUIDED_LEAP)
+    centre = full * EDGE_SHARE
+    doubt = DOUBT + DOUBT_PER_DOUBLING * abs(math.log2(centre / low))
+    # The median of a Cauchy curve over log size, cut to the bracket. Its long tails make this
+    # plain bisection once the bracket has left the prediction behind.
+    ends = (low + space.step / 2, high - space.step / 2)
+    angle = sum(math.atan(math.log(end / centre) / doubt) for end in ends) / 2
+    size = centre * math.exp(doubt * math.tan(angle))
+    size *= CAUTION if size > FAR * low else 1
+    return _closing(min(size, low * GUIDED_LEAP), space, low, high)
+
+
+def _closing(size: float, space: Space, low: int, high: int) -> float:
+    """Never leave a gap narrower than the resolution asks for, where the other side could gain."""
+    gap = space.widest(low)
+    return min(max(size, low + gap), high - gap) if high - low > 2 * gap else (low + high) / 2
 
 
 def _fill_curve(readings: Sequence[Reading], space: Space, low: int) -> int | None:
@@ -127,35 +199,7 @@ def fitted_peaks(readings: Sequence[Reading]) -> list[tuple[int, int]]:
     return [(r.size, r.peak) for r in readings if r.outcome is Outcome.FIT and r.peak is not None]
 
 
-def _climb(readings: Sequence[Reading], space: Space, low: int) -> int:
-    peaks = fitted_peaks(readings)
-    full = size_at(space.budget, peaks, linear=space.linear)
-    if full is None and any(peak > UNDERSHOOT * space.budget for _, peak in peaks):
-        size: float = low * 2  # level because padding has filled the pool
-    elif full is None:
-        size = low * (GUIDED_LEAP if peaks and space.linear else BLIND_LEAP)
-    elif len(peaks) >= GUIDED_FITS:
-        size = max(full, low * min(1 + 0.1 * 3 ** (len(peaks) - GUIDED_FITS), BLIND_LEAP))
-    elif low < full * UNDERSHOOT**2:
-        size = full * UNDERSHOOT
-    else:
-        size = max(full + space.step / 2, low * 1.04)
-    return space.between(min(size, low * GUIDED_LEAP), low, space.top + space.step)
-
-
-def _aim(readings: Sequence[Reading], space: Space, low: int, high: int) -> float:
-    first_failure = next(i for i, r in enumerate(readings) if r.outcome is not Outcome.FIT)
-    full = size_at(space.budget, fitted_peaks(readings), linear=space.linear)
-    if full is not None and len(readings) - first_failure <= GUIDED_AFTER_FAILURE:
-        ceiling = min(full, high)
-        if low < ceiling * UNDERSHOOT**2 and full < 2 * high:
-            return ceiling * UNDERSHOOT
-        if low < full < high * UNDERSHOOT:
-            return full + space.step / 2
-    return (low + high) / 2
-
-
-def _edge(readings: Sequence[Reading], space: Space) -> Edge:
+def edge(readings: Sequence[Reading], space: Space) -> Edge:
     low, high = bounds(readings)
     if high is None:
         return Edge(Status.AT_LIMIT, low)

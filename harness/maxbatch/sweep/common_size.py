@@ -6,15 +6,22 @@ from maxbatch.matrix.specs import CellSpec
 from maxbatch.results.format import Cell, Metric, Status
 from maxbatch.sweep.lab import Lab
 
+CLEAR = 0.85
+
 
 def cells_to_run(lab: Lab, metric: Metric) -> list[tuple[CellSpec, Cell, int]]:
-    """The size is the one in `params`, else half the smallest maximum, well clear of any edge."""
-    cells = lab.cells()
-    maxima = defaultdict(list)
+    """The size is the one in `params`, else half the smallest maximum, well clear of any edge.
+
+    An earlier run's size is kept while it is still clear, since a maximum moves a little by itself.
+    """
+    cells, selves = lab.cells(), lab.run.earlier_selves()
+    maxima: dict[str, list[int]] = defaultdict(list)
+    earlier = {}
     for cell in cells.values():
-        model = lab.matrix.models[cell.model]
-        if cell.max:
-            maxima[model.compared_with or model.name].append(cell.max)
+        group = lab.matrix.models[cell.model].group
+        maxima[group] += [cell.max] if cell.max else []
+        if cell.id in selves and (result := getattr(selves[cell.id][1], metric)):
+            earlier[group] = result.size
     found = []
     for spec in lab.chosen:
         cell, model = cells[spec.id], spec.model
@@ -23,8 +30,9 @@ def cells_to_run(lab: Lab, metric: Metric) -> list[tuple[CellSpec, Cell, int]]:
         if model.size:
             found.append((spec, cell, model.size))
         elif cell.max:
-            half = min(maxima[model.compared_with or model.name]) // 2
-            found.append((spec, cell, max(half - half % model.step, model.step)))
+            least, kept = min(maxima[model.group]), earlier.get(model.group)
+            size = kept if kept and kept <= CLEAR * least else least // 2
+            found.append((spec, cell, max(size - size % model.step, model.step)))
     return found
 
 

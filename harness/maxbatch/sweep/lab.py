@@ -2,20 +2,30 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from maxbatch.device import host
 from maxbatch.device.choose import Device
+from maxbatch.device.deck import Deck
+from maxbatch.environments.commands import stop_on
 from maxbatch.matrix.specs import CellSpec, Matrix, ModelSpec
-from maxbatch.results.format import Cell, Meter, Run
+from maxbatch.results.format import Cell, Environment, Meter, Proof, Run
 from maxbatch.results.store import Store
 from maxbatch.sweep.progress import Progress
+from maxbatch.sweep.slots import Slots
+from maxbatch.trial.forks import Forks
 from maxbatch.trial.outcome import Budget
 from maxbatch.trial.runner import Runner, footprint
 
 MOST_JOBS = 8
+MOST_FORK_SERVERS = 8
+# For each trial that has a core, this many more may be asleep.
+SLEEPERS = 4
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -23,17 +33,37 @@ class Lab:
     matrix: Matrix
     chosen: list[CellSpec]
     device: Device
+    deck: Deck | None
     run: Run
     store: Store
     progress: Progress
     jobs: int | None
+    leases: contextlib.ExitStack  # closed when the sweep ends
     runners: dict[str, Runner] = field(default_factory=dict)
+    recalled: dict[str, Environment] = field(default_factory=dict)  # of earlier runs
     meter: Meter | None = None  # the matrix's, once it is settled
     outside_pool: dict[str, str] = field(default_factory=dict)  # a model family, and why
+    proving: dict[tuple[str, Budget], Future[Proof]] = field(default_factory=dict)
     stop: threading.Event = field(default_factory=threading.Event)
+
+    def __post_init__(self) -> None:
+        largest = max((footprint(self.budget(spec.model)) for spec in self.chosen), default=1)
+        room = max(host.free_memory() // largest, 1)
+        cores = min(max(host.cores() // self.matrix.threads, 1), MOST_JOBS)
+        most = len(self.device.cards) or self.jobs or cores * (1 + SLEEPERS)
+        busy = len(self.device.cards) or self.jobs or cores
+        self.slots = Slots(busy, min(most, room, self.jobs or most), self.stop)
+        self.forks = Forks(min(room, MOST_FORK_SERVERS), self.stop)
+
+    def close(self) -> None:
+        self.slots.close()
+        self.forks.close()
 
     def editing(self) -> contextlib.AbstractContextManager[None]:
         return self.store.editing(self.run)
+
+    def record(self, environment: str) -> Environment:
+        return self.recalled.get(environment) or self.run.environments[environment]
 
     def cells(self) -> dict[str, Cell]:
         return {cell.id: cell for cell in self.run.cells}
@@ -45,11 +75,9 @@ class Lab:
         return Budget(self.device.kind, meter, self.device.model_budget(model))
 
     @contextlib.contextmanager
-    def workers(
-        self, *, sleepers: bool = True, count: int | None = None
-    ) -> Iterator[ThreadPoolExecutor]:
-        """Threads that each wait on one trial. Leaving by an exception ends every trial."""
-        with ThreadPoolExecutor(count or self._job_count(sleepers)) as pool:
+    def workers(self, count: int | None = None) -> Iterator[ThreadPoolExecutor]:
+        """Threads that each see one task through. Leaving by an exception ends every trial."""
+        with ThreadPoolExecutor(count or self.slots.most, "", stop_on, (self.stop,)) as pool:
             try:
                 yield pool
             except BaseException:
@@ -57,15 +85,13 @@ class Lab:
                 pool.shutdown(cancel_futures=True)
                 raise
 
+    def each(
+        self, task: Callable[[Item], object], items: Iterable[Item], count: int | None = None
+    ) -> None:
+        with self.workers(count) as pool:
+            for future in as_completed([pool.submit(task, item) for item in items]):
+                future.result()
+
     def holds_two(self) -> bool:
-        return self.jobs != 1 and self._room() >= 2
-
-    def _room(self) -> int:
-        """How many trials the memory has room for. A card is never shared."""
-        largest = max(footprint(self.budget(spec.model)) for spec in self.chosen)
-        return 1 if self.device.card else host.free_memory() // largest
-
-    def _job_count(self, sleepers: bool) -> int:
-        # A trial keeps its cores busy, except for the 10 s that the pool sleeps before an OOM.
-        at_once = host.cores() // self.matrix.threads + (sleepers and self.meter != "process")
-        return max(1, min(self.jobs or min(at_once, MOST_JOBS), self._room()))
+        """A card is never shared, and two cards are not one machine."""
+        return not self.device.card and self.slots.most >= 2

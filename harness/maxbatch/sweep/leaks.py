@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Sequence
-from concurrent.futures import as_completed
 
 from maxbatch.matrix.specs import CellSpec
 from maxbatch.measure.leak import LEAST_SAMPLES, Trend, agree, trend
@@ -12,24 +11,21 @@ from maxbatch.results.format import Cell, Leak, Outcome, Samples, Trial
 from maxbatch.sweep.common_size import cells_to_run, settle_unsearched
 from maxbatch.sweep.lab import Lab
 from maxbatch.sweep.trials import run_trial
+from maxbatch.trial.attempt import Attempt
 
 PROCESSES = 3
 
 
 def measure_leaks(lab: Lab) -> None:
-    with lab.workers(sleepers=False) as pool:
-        for task in as_completed(
-            [pool.submit(_follow, lab, *x) for x in cells_to_run(lab, "leak")]
-        ):
-            task.result()
+    lab.each(lambda side: follow_leak(lab, *side), cells_to_run(lab, "leak"), lab.slots.busy)
 
 
-def _follow(lab: Lab, spec: CellSpec, cell: Cell, size: int) -> None:
+def follow_leak(lab: Lab, spec: CellSpec, cell: Cell, size: int) -> None:
     trials = [trial for trial in cell.trials_for("leak") if trial.size == size]
     while len(trials) < PROCESSES and all(trial.samples for trial in trials):
         state = f"looking for a leak at {cell.search} {size}, {len(trials) + 1} of {PROCESSES}"
         lab.progress.update(cell.id, state)
-        trials.append(run_trial(lab, spec, cell, size, "leak"))
+        trials.append(run_trial(lab, spec, cell, Attempt(size, "leak", seed=len(trials) + 1)))
     leak = _conclude(cell, trials)
     with lab.editing():
         cell.leak = leak

@@ -1,9 +1,10 @@
 """Settles which meter a sweep uses, and proves each budget under it."""
 
-from concurrent.futures import as_completed
+import functools
+from collections.abc import Callable, Iterable
 
 from maxbatch.environments import tensorflow
-from maxbatch.matrix.specs import EnvironmentSpec
+from maxbatch.matrix.specs import CellSpec, EnvironmentSpec
 from maxbatch.results.format import Environment, Proof
 from maxbatch.sweep.lab import Lab
 from maxbatch.trial.outcome import Budget
@@ -40,6 +41,8 @@ def _without_pool(lab: Lab) -> list[str]:
 
 
 def _why_no_pool(spec: EnvironmentSpec, record: Environment | None) -> str | None:
+    if spec.backend in ("jax", "torch") or (record and record.framework in ("jax", "torch")):
+        return "has a back end with no pool on a CPU"
     if record is None:  # not built in this run, so go by what it asks for
         version = tensorflow.asked_version(spec)
         if not (spec.pins or spec.requirements or spec.project or spec.interpreter):
@@ -62,29 +65,44 @@ def find_proof(record: Environment, budget: Budget) -> Proof | None:
     return next((p for p in record.proofs if (p.meter, p.budget_bytes) == wanted), None)
 
 
-def prove_budgets(lab: Lab) -> None:
-    """Prove those that the chosen cells need and that this run has not proved yet."""
+def prove_budgets(lab: Lab, specs: Iterable[CellSpec] | None = None) -> None:
+    """Prove those that the cells need, up to the pool's wait, which the search need not share."""
     needed = {
         (spec.environment.name, lab.budget(spec.model)): None
-        for spec in lab.chosen
+        for spec in specs or lab.chosen
         # A command on a GPU has the whole card, and so no budget to prove.
         if spec.environment.name in lab.runners and not (spec.model.command and lab.device.card)
     }
-    with lab.workers() as pool:
-        tasks = [
-            pool.submit(_prove, lab, name, budget)
-            for name, budget in needed
-            if not find_proof(lab.run.environments[name], budget)
-        ]
-        for task in as_completed(tasks):
-            task.result()
+    started = {
+        key: lab.slots.start(functools.partial(_prove, lab, *key))
+        for key in needed
+        if key not in lab.proving and not find_proof(lab.record(key[0]), key[1])
+    }
+    lab.proving |= {key: pending.until_asleep().future for key, pending in started.items()}
+    for key in started:
+        if lab.proving[key].done():
+            lab.proving.pop(key).result()
 
 
-def _prove(lab: Lab, name: str, budget: Budget) -> None:
+def is_proved(lab: Lab, spec: CellSpec) -> bool:
+    """Waits for a proof that was left asleep. No result is recorded without it."""
+    future = lab.proving.get((spec.environment.name, lab.budget(spec.model)))
+    return future is None or future.result().result == "holds"
+
+
+def confirm_proofs(lab: Lab) -> bool:
+    """Whether all that were left asleep have held."""
+    results = {future.result().result for future in lab.proving.values()}
+    lab.proving.clear()
+    return results <= {"holds"}
+
+
+def _prove(lab: Lab, name: str, budget: Budget, on_idle: Callable[[float], None]) -> Proof:
     task = f"{name} under {show_bytes(budget.size)}"
     lab.progress.update(task, f"proving the budget ({budget.meter} meter)")
-    proof, facts = prove(lab.runners[name], budget)
+    proof, facts = prove(lab.runners[name], budget, on_idle)
     with lab.editing():
-        lab.run.environments[name].proofs.append(proof)
-        lab.run.environments[name].facts |= facts
+        lab.record(name).proofs.append(proof)
+        lab.record(name).facts |= facts
     lab.progress.finish(task, proof.reason.partition("\n")[0] or "the budget holds")
+    return proof

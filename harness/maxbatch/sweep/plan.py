@@ -16,7 +16,7 @@ def plan_cells(lab: Lab) -> None:
         cells = lab.cells()
         for spec in lab.chosen:
             if spec.id not in cells:
-                cells[spec.id] = _new_cell(lab, spec, current)
+                cells[spec.id] = new_cell(lab, spec, current)
             _reopen(lab, spec, cells[spec.id])
         lab.run.cells = [cells[spec.id] for spec in lab.matrix.cells if spec.id in cells]
 
@@ -29,14 +29,14 @@ def forget_failures(lab: Lab) -> None:
             cell.trials, cell.imports = [], {}
 
 
-def _new_cell(lab: Lab, spec: CellSpec, current: Digester) -> Cell:
+def new_cell(lab: Lab, spec: CellSpec, current: Digester) -> Cell:
     model, budget = spec.model, lab.budget(spec.model)
     return Cell(
         id=spec.id,
         environment=spec.environment.name,
         model=model.name,
         command=list(model.command or ()),
-        params=model.params,
+        params=lab.store.scrubber.value(model.params),  # as an earlier run has them
         search=model.search,
         step=model.step,
         model_hash=model_hash(model, lab.matrix.folder, current),
@@ -44,6 +44,7 @@ def _new_cell(lab: Lab, spec: CellSpec, current: Digester) -> Cell:
         device_name=lab.device.name,
         meter=budget.meter,
         budget_bytes=budget.size,
+        imitates=(model.memory and model.memory.card) or "",
         threads=lab.device.threads,
         timeout=model.timeout,
         duration=model.duration,

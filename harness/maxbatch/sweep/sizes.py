@@ -1,94 +1,125 @@
 """Finds each cell's bracket, and runs a witness wherever two brackets are apart."""
 
 from collections import defaultdict
-from concurrent.futures import as_completed
+from dataclasses import dataclass
 
 from maxbatch.compare.size import WITNESS_RUNS, Claim, claim
 from maxbatch.matrix.specs import CellSpec
-from maxbatch.measure.growth import exponent
-from maxbatch.measure.search import Reading, Space, bounds, fitted_peaks, search
-from maxbatch.report.words import cell_summary
-from maxbatch.results.format import Cell, Outcome, Status, Trial
+from maxbatch.results.format import Cell, Outcome, Status
+from maxbatch.sweep.bracket import find_bracket
+from maxbatch.sweep.earlier import earlier_spec
 from maxbatch.sweep.lab import Lab
-from maxbatch.sweep.trials import OutsidePoolError, run_trial
+from maxbatch.sweep.trials import OutsidePoolError, start_trial
+from maxbatch.trial.attempt import Attempt
+
+# Near an edge, a size can fit by luck. Where two brackets are closer than this, the better one's
+# `max` must fit this many times before a witness is chosen.
+CLOSE = 0.8
+STEADY_FITS = 3
+
+
+@dataclass(frozen=True)
+class Side:
+    spec: CellSpec
+    cell: Cell
+    is_earlier: bool = False
+
+    def runnable(self, lab: Lab) -> CellSpec | None:
+        return earlier_spec(lab, self.spec) if self.is_earlier else self.spec
+
+
+Pair = tuple[Side, Side]
 
 
 def measure_sizes(lab: Lab) -> dict[str, str]:
     """Returns the model families that need the process meter instead, each with its reason."""
-    cells = lab.cells()
-    specs = {spec.id: spec for spec in lab.chosen if spec.model.needs_search}
-    pairs = defaultdict(list)
-    for pair in lab.matrix.pairs():
-        for member in (
-            pair if set(pair) <= specs.keys() and "max" in specs[pair[1]].model.measure else ()
-        ):
-            pairs[member].append(pair)
-    waiting = {name for name in specs if cells[name].status is Status.UNFINISHED}
+    cells, selves = lab.cells(), lab.run.earlier_selves()
+    sides = {spec.id: Side(spec, cells[spec.id]) for spec in lab.chosen if spec.model.needs_search}
+    pairs = [(sides[a], sides[b]) for a, b in lab.matrix.pairs() if a in sides and b in sides]
+    pairs += [(Side(s.spec, selves[n][1], True), s) for n, s in sides.items() if n in selves]
+    groups: dict[str, tuple[list[Side], list[Pair]]] = defaultdict(lambda: ([], []))
+    for side in sides.values():
+        groups[side.spec.model.group][0].append(side)
+    for pair in pairs:
+        if "max" in pair[1].spec.model.measure:
+            groups[pair[1].spec.model.group][1].append(pair)
     outside: dict[str, str] = {}
-    with lab.workers() as pool:
-        searches = {pool.submit(_search, lab, specs[n], cells[n]): n for n in specs if n in waiting}
-        witnesses = []
-        for task in as_completed(searches):
-            name = searches[task]
-            waiting.remove(name)
-            if reason := task.result():
-                outside[specs[name].model.family] = reason
-            for before, after in pairs[name]:
-                settled = not waiting & {before, after}
-                if settled and (found := claim(cells[before], cells[after], lab.matrix.threshold)):
-                    witnesses.append(pool.submit(_witness, lab, specs, found))
-        for witness in as_completed(witnesses):
-            witness.result()
+
+    def search(side: Side) -> None:
+        try:
+            like = selves[side.spec.id][1] if side.spec.id in selves else None
+            find_bracket(lab, side.spec, side.cell, like)
+        except OutsidePoolError as error:
+            lab.progress.finish(side.cell.id, f"needs the process meter: {error}")
+            outside[side.spec.model.family] = str(error)
+
+    def settle(group: tuple[list[Side], list[Pair]]) -> None:
+        lab.each(search, [side for side in group[0] if side.cell.status is Status.UNFINISHED])
+        settle_pairs(lab, group[1])
+
+    lab.each(settle, groups.values())
     return outside
 
 
-def _reading(trial: Trial) -> Reading:
-    return Reading(trial.size, trial.outcome, trial.peak_bytes, hopeless=trial.before_build)
+def settle_pairs(lab: Lab, pairs: list[Pair]) -> None:
+    """No witness starts until every bracket is steady, since cells share their baseline."""
+    while any([_steady(lab, pair) for pair in pairs]):  # noqa: C419 (each must be called)
+        pass
+    lab.each(lambda pair: _witness(lab, pair), pairs)
 
 
-def _readings(cell: Cell) -> list[Reading]:
-    return [_reading(trial) for trial in cell.trials_for("search")]
+def _claim(lab: Lab, pair: Pair) -> tuple[Claim, Side, Side] | None:
+    found = claim(pair[0].cell, pair[1].cell, lab.matrix.threshold)
+    if found is None:
+        return None
+    return (found, *pair) if found.better is pair[0].cell else (found, pair[1], pair[0])
 
 
-def _search(lab: Lab, spec: CellSpec, cell: Cell) -> str | None:
-    model = spec.model
-    space = Space(
-        budget=cell.budget_bytes,
-        limit=model.limit,
-        step=model.step,
-        resolution=lab.matrix.resolution,
-        linear=model.search == "batch",
-        require=model.require,
-    )
-
-    def probe(size: int) -> Reading:
-        low, high = bounds(_readings(cell))
-        bracket = f"{low or '?'} fits, {f'{high.size} {high.outcome}' if high else '? fails'}"
-        lab.progress.update(cell.id, f"{bracket}; trying {size}")
-        return _reading(run_trial(lab, spec, cell, size, "search"))
-
-    try:
-        edge = search(probe, space, _readings(cell))
-    except OutsidePoolError as error:
-        lab.progress.finish(cell.id, f"needs the process meter: {error}")
-        return str(error)
-    with lab.editing():
-        cell.status, cell.max, cell.first_oom = edge.status, edge.max, edge.first_oom
-        cell.exponent = None if space.linear else exponent(fitted_peaks(_readings(cell)))
-        for trial in cell.trials_for("search"):
-            if trial.size == edge.stopped_at and trial.outcome is not Outcome.OOM:
-                cell.reason = f"At {cell.search} {trial.size}: {trial.message}"
-    lab.progress.finish(cell.id, cell_summary(cell))
-    return None
+def _steady(lab: Lab, pair: Pair) -> bool:
+    """Returns whether a bracket moved. An OOM at the old `max` wins, and the search goes on."""
+    if not (claimed := _claim(lab, pair)):
+        return False
+    found, better, _ = claimed
+    cell, size = better.cell, better.cell.max or 0
+    if (found.worse.first_oom or 0) < CLOSE * size or not cell.first_oom or found.trials(cell):
+        return False
+    done = {trial.seed or 0 for trial in cell.trials_for("search") if trial.size == size}
+    seeds = [seed for seed in range(STEADY_FITS) if seed not in done]
+    if not seeds or not (spec := better.runnable(lab)):
+        return False
+    lab.progress.update(spec.id, f"repeating {size}, which decides a verdict")
+    started = [start_trial(lab, spec, cell, Attempt(size, seed=seed)) for seed in seeds]
+    outcomes = [pending.future.result().outcome for pending in started]
+    lab.progress.finish(spec.id, f"{size} again: {' '.join(outcomes)}")
+    if moved := any(outcome is not Outcome.FIT for outcome in outcomes):
+        find_bracket(lab, spec, cell)
+    return moved
 
 
-def _witness(lab: Lab, specs: dict[str, CellSpec], found: Claim) -> None:
-    """The sides take turns, so that a drifting machine favours neither. Nothing is retried."""
-    task = f"{found.better.id} against {found.worse.id}"
-    for turn in range(1, WITNESS_RUNS + 1):
-        for cell, partner in ((found.better, found.worse), (found.worse, found.better)):
-            if len(found.outcomes(cell)) < turn:
-                lab.progress.update(task, f"witness {found.size} in {cell.environment}, run {turn}")
-                run_trial(lab, specs[cell.id], cell, found.size, "witness", partner)
-    seen = [" ".join(found.outcomes(cell)) for cell in (found.better, found.worse)]
+def _witness(lab: Lab, pair: Pair) -> None:
+    """The sides start in turns, so that a drifting machine favours neither. Nothing is retried."""
+    if not (claimed := _claim(lab, pair)):
+        return
+    found, *sides = claimed
+    due = [_seeds_due(found, side.cell) for side in sides]
+    specs = [side.runnable(lab) if any(due) else side.spec for side in sides]
+    if not (specs[0] and specs[1]):
+        return
+    task = f"{specs[0].id} against {specs[1].id}"
+    lab.progress.update(task, f"witness {found.size}, {WITNESS_RUNS} times a side")
+    started = [
+        start_trial(lab, spec, side.cell, Attempt(found.size, "witness", seed), partner.cell)
+        for seed in range(1, WITNESS_RUNS + 1)
+        for spec, side, partner, seeds in zip(specs, sides, sides[::-1], due, strict=True)
+        if spec and seed in seeds
+    ]
+    for pending in started:
+        pending.future.result()
+    seen = [" ".join(found.outcomes(side.cell)) for side in sides]
     lab.progress.finish(task, f"witness {found.size}: {seen[0]} against {seen[1]}")
+
+
+def _seeds_due(found: Claim, cell: Cell) -> list[int]:
+    """A repeat is worth something only if it is not a replay, so each has another seed."""
+    done = {trial.seed or turn for turn, trial in enumerate(found.trials(cell), 1)}
+    return [seed for seed in range(1, WITNESS_RUNS + 1) if seed not in done]

@@ -68,8 +68,9 @@ def drop_stale(lab: Lab) -> None:
     specs = {spec.id: spec for spec in lab.matrix.cells}
     current = digester()
     before = sum(len(cell.trials) for cell in lab.run.cells)
-    kept = [c for c in lab.run.cells if c.id in specs and _holds(lab, c, specs[c.id], current)]
-    partners = {None, *(cell.measurement for cell in kept)}
+    kept = [c for c in lab.run.cells if c.id in specs and still_holds(lab, c, specs[c.id], current)]
+    earlier = [cell for _, cell in lab.run.earlier_selves().values()]
+    partners = {None, *(cell.measurement for cell in (*kept, *earlier))}
     for cell in kept:
         _drop_stale_trials(cell, specs[cell.id].model, partners)
     lab.run.cells = kept
@@ -90,7 +91,7 @@ def _drop_stale_trials(cell: Cell, model: ModelSpec, partners: set[str | None]) 
     cell.trials, cell.timeout, cell.duration = kept, model.timeout, model.duration
 
 
-def _holds(lab: Lab, cell: Cell, spec: CellSpec, current: Digester) -> bool:
+def still_holds(lab: Lab, cell: Cell, spec: CellSpec, current: Digester) -> bool:
     if cell.environment not in lab.run.environments:
         return False
     budget = lab.budget(spec.model, lab.meter or cell.meter)

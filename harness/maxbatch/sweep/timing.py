@@ -1,7 +1,5 @@
 """Times steps, one process at a time, with the sides of a comparison taking turns."""
 
-from concurrent.futures import as_completed
-
 from maxbatch.compare.conditions import unlike
 from maxbatch.compare.time import MOST_ROUNDS, ROUNDS, judge_time, stats, timed
 from maxbatch.locks import take_turn
@@ -9,8 +7,10 @@ from maxbatch.matrix.specs import CellSpec
 from maxbatch.report.words import time_summary
 from maxbatch.results.format import Cell, Outcome, Timing, Trial, Verdict
 from maxbatch.sweep.common_size import cells_to_run, settle_unsearched
+from maxbatch.sweep.earlier import earlier_spec
 from maxbatch.sweep.lab import Lab
 from maxbatch.sweep.trials import run_trial
+from maxbatch.trial.attempt import Attempt
 from maxbatch.trial.baton import Baton, baton_pair
 
 Side = tuple[CellSpec, Cell, int]
@@ -22,7 +22,12 @@ def measure_times(lab: Lab) -> None:
         cell.time = Timing(size=size)
     for before, after in lab.matrix.pairs():
         if before in sides and after in sides:
-            _time_pair(lab, sides[before], sides[after])
+            time_pair(lab, sides[before], sides[after])
+    for name, (_, old) in lab.run.earlier_selves().items():
+        now = sides.get(name)
+        alike = now and old.time and old.time.size == now[2] and not unlike(old, now[1])
+        if now and alike and (spec := earlier_spec(lab, now[0])):
+            time_pair(lab, (spec, old, now[2]), now)
     for side in sides.values():
         if len(_trials(side)) < ROUNDS and not _failure(_trials(side)):
             _rounds(lab, [(side, None)], ROUNDS)
@@ -38,7 +43,7 @@ def _failure(trials: list[Trial]) -> Trial | None:
     return next((trial for trial in trials if trial.outcome is not Outcome.FIT), None)
 
 
-def _time_pair(lab: Lab, before: Side, after: Side) -> None:
+def time_pair(lab: Lab, before: Side, after: Side) -> None:
     if before[2] != after[2] or unlike(before[1], after[1]):
         return
     for rounds in range(ROUNDS, MOST_ROUNDS + 1, ROUNDS):
@@ -55,7 +60,7 @@ def _time_pair(lab: Lab, before: Side, after: Side) -> None:
 
 def _rounds(lab: Lab, turns: list[tuple[Side, Cell | None]], rounds: int) -> None:
     """Each round starts with the other side, so that neither always follows the other."""
-    task = " against ".join(side[1].id for side, _ in turns)
+    task = " against ".join(side[0].id for side, _ in turns)
     for number in range(1, rounds + 1):
         if any(_failure(timed(side[1], partner)) for side, partner in turns):
             break
@@ -72,7 +77,9 @@ def _round(lab: Lab, turns: list[tuple[Side, Cell | None]]) -> None:
 
     def run(side: Side, partner: Cell | None, baton: Baton | None) -> None:
         try:
-            run_trial(lab, side[0], side[1], side[2], "time", partner, baton)
+            spec, cell, size = side
+            seed = 1 + len(cell.trials_for("time", partner))
+            run_trial(lab, spec, cell, Attempt(size, "time", seed, baton), partner)
         finally:
             if baton:
                 baton.drop()
@@ -81,10 +88,7 @@ def _round(lab: Lab, turns: list[tuple[Side, Cell | None]]) -> None:
         for side, partner in turns:
             run(side, partner, None)
         return
-    with lab.workers(count=2) as pool:
-        pairs = zip(turns, baton_pair(), strict=True)
-        for task in as_completed([pool.submit(run, *turn, baton) for turn, baton in pairs]):
-            task.result()
+    lab.each(lambda pair: run(*pair[0], pair[1]), zip(turns, baton_pair(), strict=True), 2)
 
 
 def _record(lab: Lab, side: Side, *, quietly: bool = False) -> None:

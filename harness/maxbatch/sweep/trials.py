@@ -1,14 +1,16 @@
 """Runs one trial of a cell and saves it."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from maxbatch.errors import UserError
 from maxbatch.matrix.specs import CellSpec
-from maxbatch.results.format import Cell, Purpose, Trial
+from maxbatch.results.format import Cell, Trial
 from maxbatch.sweep.lab import Lab
+from maxbatch.sweep.slots import Pending
 from maxbatch.sweep.stale import import_name
-from maxbatch.trial.baton import Baton
+from maxbatch.trial.attempt import Attempt
 from maxbatch.trial.outcome import Budget
 
 
@@ -16,26 +18,29 @@ class OutsidePoolError(Exception):
     """The allocator's cap does not bound this model. The message says why."""
 
 
+def start_trial(
+    lab: Lab, spec: CellSpec, cell: Cell, attempt: Attempt, partner: Cell | None = None
+) -> Pending[Trial]:
+    """Runs it when the machine has room."""
+    return lab.slots.start(
+        lambda on_idle: run_trial(lab, spec, cell, replace(attempt, on_idle=on_idle), partner)
+    )
+
+
 def run_trial(
-    lab: Lab,
-    spec: CellSpec,
-    cell: Cell,
-    size: int,
-    purpose: Purpose,
-    partner: Cell | None = None,
-    baton: Baton | None = None,
+    lab: Lab, spec: CellSpec, cell: Cell, attempt: Attempt, partner: Cell | None = None
 ) -> Trial:
     budget = Budget(cell.device, cell.meter, cell.budget_bytes)
-    # A repeat is worth something only if it is not a replay, so each has another seed.
-    seed = 0 if purpose == "search" else 1 + len(cell.trials_for(purpose, partner))
-    result = lab.runners[cell.environment].model(spec.model, budget, size, purpose, seed, baton)
+    result = lab.runners[spec.environment.name].model(spec.model, budget, attempt)
     imports = _check_files(lab, spec, cell, result.imports)
-    if result.outside_pool and purpose == "search" and not lab.matrix.meter:
+    if result.outside_pool and attempt.purpose == "search" and not lab.matrix.meter:
         raise OutsidePoolError(result.outside_pool)
     result.trial.partner = partner.measurement if partner else None
     with lab.editing():
         cell.trials.append(result.trial)
         cell.imports |= imports
+        cell.settings |= result.settings
+        cell.libraries = sorted({*cell.libraries, *map(lab.store.scrubber.text, result.libraries)})
         cell.outside_pool = cell.outside_pool or result.outside_pool
     return result.trial
 

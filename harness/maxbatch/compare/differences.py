@@ -1,0 +1,33 @@
+"""What differs between two environments."""
+
+from maxbatch.results.format import Change, Environment
+
+# What most often matters goes first.
+_LEADING = ("tensorflow", "tf-", "keras", "jax", "torch", "nvidia-cudnn")
+
+
+def contents(environment: Environment) -> dict[tuple[str, str], str]:
+    """By kind and name. A package from a source shows that, as its version may never change."""
+    tables = {
+        "python": {"python": environment.python},
+        "package": environment.packages | environment.sources(),
+        "cuda": {k: v for k, v in environment.cuda.items() if k != "conda"},
+        "switch": environment.switches | ({"backend": environment.framework or "none"}),
+        "variable": environment.variables,
+    }
+    if environment.framework in (None, "tensorflow"):
+        del tables["switch"]["backend"]
+    return {(kind, name): value for kind, table in tables.items() for name, value in table.items()}
+
+
+def rank(kind: str, name: str) -> tuple[bool, bool, str]:
+    return kind == "package" and not name.startswith(_LEADING), kind != "python", name
+
+
+def differences(before: Environment, after: Environment) -> list[Change]:
+    old, new = contents(before), contents(after)
+    return [
+        Change(kind=kind, name=name, before=old.get((kind, name)), after=new.get((kind, name)))
+        for kind, name in sorted(old.keys() | new.keys(), key=lambda key: rank(*key))
+        if old.get((kind, name)) != new.get((kind, name))
+    ]

@@ -1,0 +1,167 @@
+"""Writes a standalone script for each regression, and runs it on both sides before offering it."""
+
+import contextlib
+import re
+import tokenize
+
+from maxbatch.locks import take_turn
+from maxbatch.matrix.specs import CellSpec
+from maxbatch.oom.evidence import find_evidence
+from maxbatch.report import findings
+from maxbatch.report.findings import Told
+from maxbatch.report.script import FIGURE, FITS, RAN_OUT, Setting, write_script
+from maxbatch.results.digest import digest
+from maxbatch.results.format import Script, Side
+from maxbatch.results.scrub import HIDDEN, Scrubber, looks_secret
+from maxbatch.results.store import load
+from maxbatch.sweep.earlier import earlier_spec
+from maxbatch.sweep.lab import Lab
+from maxbatch.trial.command import arguments, named_files
+from maxbatch.trial.record import excerpt
+from maxbatch.trial.switches import switch_variables
+
+PRINTED_CHARACTERS = 700
+
+# A name, and the text that is assigned to it: `KEY = "x"`, `key: str = "x"`, `{"key": "x"}`.
+_ASSIGNED = re.compile(r"""(\w+)["'\]]*\s*(?::\s*\w+\s*=|[=:,])\s*[rbf]?(["'])([^\n"']{4,}?)\2""")
+
+
+def try_scripts(lab: Lab) -> None:
+    """Call once the comparisons are stored. Scripts are made from the run as it was scrubbed."""
+    specs = {spec.id: spec for spec in lab.chosen}
+    stored = load(lab.store.folder)
+    regressions = [each for each in findings.tell(stored) if each.is_regression]
+    if stored.has_history:  # two pinned releases differ in the same way every night
+        regressions = [each for each in regressions if each.old.when]
+    runnable = [t for t in regressions if {t.old.cell.id, t.after.id} <= specs.keys()]
+    with lab.editing():
+        kept = {
+            each.script.name
+            for each in regressions
+            if each.script and each.script.name == _name(each)
+        }
+        lab.run.scripts = [script for script in lab.run.scripts if script.name in kept]
+    due = [each for each in runnable if _name(each) not in kept]
+    untimed = [each for each in due if each.comparison.metric != "time"]
+    lab.each(lambda told: _try(lab, told, specs), untimed, max(lab.slots.most // 2, 1))
+    for told in (each for each in due if each.comparison.metric == "time"):
+        with take_turn(alone=True):
+            _try(lab, told, specs)
+
+
+def _size(told: Told) -> int:
+    result = told.after.leak if told.comparison.metric == "leak" else told.after.time
+    return told.comparison.witness or (result.size if result else 0)
+
+
+def _name(told: Told) -> str:
+    """It changes whenever the script would."""
+    model = re.sub(r"[^A-Za-z0-9_]+", "-", told.after.model).strip("-")[:40]
+    key = told.old.cell.measurement, told.after.measurement, told.comparison.metric, _size(told)
+    return f"repro-{model}-{digest(key)[:6]}.py".replace("--", "-")
+
+
+def _try(lab: Lab, told: Told, specs: dict[str, CellSpec]) -> None:
+    after = specs[told.after.id]
+    before = earlier_spec(lab, after) if told.old.when else specs[told.old.cell.id]
+    if not before or not {s.environment.name for s in (before, after)} <= lab.runners.keys():
+        return
+    sides, name = {"before": before, "after": after}, _name(told)
+    lab.progress.update(name, "running it in both environments")
+    settings = {side: _setting(lab, spec, _size(told)) for side, spec in sides.items()}
+    needs = _needs(lab, told, after)
+    text = write_script(told, name, _size(told), _source(lab, after), settings, needs)
+
+    def run(side: str) -> str:
+        spec = sides[side]
+        return lab.runners[spec.environment.name].script(
+            text, side, spec.model, lab.budget(spec.model)
+        )
+
+    if told.comparison.metric == "time":
+        logs = {side: run(side) for side in sides}
+    else:
+        with take_turn(), lab.workers(min(lab.slots.most, 2)) as pool:
+            logs = dict(zip(sides, pool.map(run, sides), strict=True))
+    script = Script(
+        before=Side(run=told.comparison.before.run if told.old.when else "", cell=told.old.cell.id),
+        after=told.after.id,
+        metric=told.comparison.metric,
+        name=name,
+        text=text,
+        needs=needs,
+        printed={side: _printed(log, lab.store.scrubber) for side, log in logs.items()},
+        confirmed=_confirms(told, logs["before"], logs["after"], lab.matrix.threshold),
+    )
+    with lab.editing():
+        lab.run.scripts.append(script)
+    lab.progress.finish(
+        name, "it reproduces" if script.confirmed else "it does not reproduce, so is not offered"
+    )
+
+
+def _setting(lab: Lab, spec: CellSpec, size: int) -> Setting:
+    runner, scrubber = lab.runners[spec.environment.name], lab.store.scrubber
+    switched = switch_variables(runner.ready, runner.switches) if lab.device.card else {}
+    chosen = lab.record(spec.environment.name).variables
+    # A value that scrubbing changes is left to whoever runs the script.
+    public = {name: value for name, value in chosen.items() if scrubber.value(value, name) == value}
+    return Setting(
+        switched | public, scrubber.value(arguments(spec.model, size) if spec.model.command else [])
+    )
+
+
+def _source(lab: Lab, spec: CellSpec) -> str:
+    if not spec.model.file:
+        return ""
+    with tokenize.open(spec.model.file) as file:
+        source = file.read()
+    for name, _, value in _ASSIGNED.findall(source):
+        source = source.replace(value, HIDDEN) if looks_secret(name) else source
+    return lab.store.scrubber.text(source)
+
+
+def _needs(lab: Lab, told: Told, spec: CellSpec) -> list[str]:
+    files = [*told.old.cell.imports, *told.after.imports]
+    if spec.model.command:
+        for file in named_files(spec.model, lab.matrix.folder):
+            with contextlib.suppress(ValueError):  # a program that the machine has, such as /bin/sh
+                files.append(str(file.relative_to(lab.matrix.folder)))
+    needs = [f"the file {name}" for name in sorted(set(files))]
+    for party in (told.old, told.new):
+        record = party.environment
+        private = [name for name, value in record.variables.items() if re.search(r"<\w+>|~", value)]
+        needs += [f"a value for ${name}" for name in private]
+        needs += [
+            f"{name} from {source}"
+            for name, source in record.sources().items()
+            if "file:" in source
+        ]
+        needs += [f"{key} on LD_LIBRARY_PATH" for key in record.cuda if key.endswith("_home")]
+    return [lab.store.scrubber.text(need) for need in dict.fromkeys(needs)]
+
+
+def _printed(log: str, scrubber: Scrubber) -> str:
+    if results := [line for line in log.splitlines() if line.startswith("RESULT: ")]:
+        log = results[-1]
+    elif evidence := find_evidence(log):
+        log = f"{evidence.line}\n[and then it ended, with no result]"
+    return excerpt(log, PRINTED_CHARACTERS, scrubber)
+
+
+def _confirms(told: Told, before: str, after: str, threshold: float) -> bool:
+    if told.comparison.metric == "max":
+        # An allocator may abort the process before the script can say so.
+        return FITS in before and (
+            RAN_OUT in after or ("RESULT: " not in after and bool(find_evidence(after)))
+        )
+    old, new = (FIGURE.search(log) for log in (before, after))
+    if not (old and new):
+        return False
+    leak = told.after.leak
+    least = (
+        (leak.bytes_per_step or leak.bytes_per_second or 0) / 2
+        if leak and told.comparison.metric == "leak"
+        else 0
+    )
+    return float(new[1]) > max(float(old[1]) * (1 + threshold), least)

@@ -1,0 +1,203 @@
+"""`nox -s bench`: how fast the edge is found, how true it is, and how often a verdict is wrong."""
+
+import contextlib
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from maxbatch.device.choose import choose_device
+from maxbatch.environments.provide import provide
+from maxbatch.matrix.load import load_matrix
+from maxbatch.measure.search import Space
+from maxbatch.sweep.meters import prove_budgets
+from maxbatch.sweep.plan import plan_cells
+from maxbatch.sweep.prepare import prepare_environments
+from maxbatch.sweep.start import Resources, open_lab
+from maxbatch.sweep.trials import start_trial
+from maxbatch.trial.attempt import Attempt
+from maxbatch.trial.variables import trial_variables
+from peers import double_and_bisect
+from support import MIB, ROOT, Quiet
+
+TF = {"tensorflow": "2.22.1"}
+# The parameters, the budget in MiB, and how many rounds each method gets.
+MODELS = {
+    "pixelshuffler": ({"size": 64, "width": 16}, 200, 3),
+    "deeplab_aspp": ({"size": 96, "width": 8}, 256, 1),
+    "conv_classifier": ({"size": 64, "width": 8}, 128, 1),
+    "direct_call": ({"size": 96}, 512, 1),
+}
+ENTRIES = {
+    name: {"use": name, "params": params, "memory": f"{mib}MiB"}
+    for name, (params, mib, _) in MODELS.items()
+}
+
+
+def write(work, models, environments=None, **top):
+    matrix = {"device": "cpu", "environments": environments or {"e": TF}, "models": models, **top}
+    return load_matrix(work.write("m.yaml", json.dumps(matrix)))
+
+
+def searched(cell):
+    return [trial for trial in cell["trials"] if trial["purpose"] == "search"]
+
+
+def peer(work, matrix, *, one_process):
+    (spec,), outcomes = matrix.cells, []
+    budget = spec.model.memory.size
+    with provide(matrix, spec.environment, "cpu", datetime.now(UTC)) as ready:
+        variables = trial_variables(ready, choose_device("cpu"), {"PYTHONHASHSEED": "0"}, {})
+        script = Path(__file__).with_name("peer.py")
+        command = [
+            ready.python,
+            script,
+            spec.model.file,
+            json.dumps(spec.model.params),
+            str(budget),
+        ]
+        with contextlib.ExitStack() as stack:
+            processes = []
+
+            def fits(size):
+                if not processes or processes[-1].poll() is not None:
+                    pipes = {"stdin": -1, "stdout": -1, "stderr": subprocess.DEVNULL, "bufsize": 0}
+                    started = subprocess.Popen(
+                        command, env=variables | {"PYTHONPATH": str(ROOT / "harness")}, **pipes
+                    )
+                    processes.append(stack.enter_context(started))
+                    stack.callback(started.kill)
+                processes[-1].stdin.write(b"%d\n" % size)
+                outcomes.append(processes[-1].stdout.readline() == b"fit\n")
+                if not one_process:
+                    processes[-1].kill()
+                    processes[-1].wait()
+                return outcomes[-1]
+
+            low, _ = double_and_bisect(fits, Space(budget, 65536, resolution=1))
+    return {"max": low, "trials": len(outcomes), "failing": outcomes.count(False)}
+
+
+@pytest.mark.parametrize("method", ["maxbatch", "a process per trial", "one process"])
+@pytest.mark.parametrize("model", MODELS)
+def test_speed(benchmark, tf_work, model, method):
+    matrix = write(tf_work, {model: ENTRIES[model]}, resolution=1)
+    tf_work.run("env", "build", "m.yaml")
+    answers = []
+
+    def ours():
+        tf_work.run("sweep", "m.yaml", "--out", f"out{len(answers)}")
+        (cell,) = tf_work.results(f"out{len(answers)}")["cells"]
+        failing = sum(trial["outcome"] != "fit" for trial in searched(cell))
+        return {"max": cell["max"], "trials": len(searched(cell)), "failing": failing}
+
+    def once():
+        alone = method == "one process"
+        answers.append(ours() if method == "maxbatch" else peer(tf_work, matrix, one_process=alone))
+
+    benchmark.group, benchmark.extra_info["rounds"] = model, answers
+    benchmark.pedantic(once, rounds=MODELS[model][2])
+    print(model, method, answers)
+    assert all(answer["max"] for answer in answers)
+
+
+def test_trials_from_cold_and_against_an_earlier_run(tf_work):
+    write(tf_work, ENTRIES)
+    cold = [len(searched(cell)) for cell in tf_work.sweep()["cells"]]
+    tf_work.run("sweep", "m.yaml", "--out", "again", "--against", "out")
+    again = tf_work.results("again")
+    warm = [len(searched(cell)) for cell in again["cells"]]
+    print(cold, warm, again.verdicts())
+    assert statistics.median(cold) <= 7
+    assert statistics.median(warm) <= 4
+
+
+def test_the_bracket_is_near_the_edge_and_a_fork_does_not_move_it(tf_work):
+    """The edge is the size that best parts fits from OOMs, when every size near it is tried."""
+    few = {name: entry for name, entry in ENTRIES.items() if name != "conv_classifier"}
+    matrix = write(tf_work, few)
+    forked = tf_work.sweep()["cells"]
+    tf_work.run("sweep", "m.yaml", "--out", "fresh", MAXBATCH_FORK="0")
+    fresh, errors = tf_work.results("fresh")["cells"], []
+    with open_lab(matrix, list(matrix.cells), tf_work.folder / "scan", Resources(), Quiet()) as lab:
+        prepare_environments(lab)
+        prove_budgets(lab)
+        plan_cells(lab)
+        for spec, cell, one, other in zip(matrix.cells, lab.run.cells, forked, fresh, strict=True):
+            sizes = range(int(one["max"] * 0.88), int(one["first_oom"] * 1.12) + 1)
+            started = [start_trial(lab, spec, cell, Attempt(size)) for size in sizes]
+            fits = [pending.future.result().outcome == "fit" for pending in started]
+            edge = sizes[0] - 1 + sum(fits)
+            print(spec.id, edge, one["max"], other["max"], "".join("." if f else "x" for f in fits))
+            errors.append([abs(found["max"] / edge - 1) for found in (one, other)])
+    assert all(statistics.median(column) <= 0.05 for column in zip(*errors, strict=True))
+
+
+DENSE = {"use": "dense_3d", "memory": "128MiB", "params": {"length": 20}}
+
+
+@pytest.mark.parametrize("entry", [DENSE, ENTRIES["pixelshuffler"]], ids=["steady", "noisy"])
+def test_twenty_comparisons_with_itself(tf_work, entry):
+    write(tf_work, {f"m{n}": entry for n in range(20)}, {"a": TF, "b": TF})
+    results = tf_work.sweep()
+    verdicts = Counter(results.verdicts().values())
+    print(verdicts, sorted(cell["max"] for cell in results["cells"]))
+    assert verdicts["regression"] + verdicts["improvement"] == 0
+    assert verdicts["unchanged"] >= 18
+
+
+def test_twenty_comparisons_with_15_percent_more_memory_a_sample(tf_work):
+    longer = DENSE | {"params": {"length": [20, 23]}, "compare": "length"}
+    write(tf_work, {f"m{n}": longer for n in range(20)})
+    results = tf_work.sweep()
+    verdicts = Counter(results.verdicts().values())
+    print(verdicts, sorted(cell["max"] for cell in results["cells"]))
+    assert verdicts["regression"] >= 19
+
+
+def usage(work, *arguments):
+    """The median seconds and the MiB of a command's own process."""
+    script = (
+        "import sys; from maxbatch import cli; code = cli.run(sys.argv[1:]); "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    seconds = []
+    for _ in range(3):
+        began = time.monotonic()
+        output = work.run(*arguments, program=(sys.executable, "-c", script))
+        seconds.append(time.monotonic() - began)
+    return round(statistics.median(seconds), 2), int(output.split()[-1]) * 1024 // MIB
+
+
+def test_checking_and_reporting_grow_in_step(work):
+    stored = json.loads((ROOT / "results/example/results.json").read_bytes())
+    found = {}
+    for cells in (8, 104, 1000):
+        write(
+            work, {f"m{n}": ENTRIES["pixelshuffler"] for n in range(cells // 2)}, {"a": TF, "b": TF}
+        )
+        run = stored | {"cells": [], "comparisons": [], "scripts": []}
+        for copy, key in itertools.product(range(cells // 8), ("cells", "comparisons", "scripts")):
+            text = json.dumps(stored[key])
+            for model in {cell["model"] for cell in stored["cells"]}:
+                text = text.replace(f'"{model}', f'"n{copy}-{model}').replace(
+                    f"repro-{model}", f"repro-{copy}-{model}"
+                )
+            run[key] += json.loads(text)
+        work.write(f"run{cells}/results.json", json.dumps(run))
+        found[cells] = usage(work, "check", "m.yaml"), usage(work, "report", f"run{cells}")
+        size = (work.folder / f"run{cells}/report.html").stat().st_size
+        print(cells, "cells: check and report, seconds and MiB:", *found[cells], f"{size:,} bytes")
+    assert found[8][0][0] < 0.5
+    assert size < 25e6
+    for small, large in zip(
+        *map(itertools.chain.from_iterable, (found[104], found[1000])), strict=True
+    ):
+        assert large <= 11 * small
