@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 
+import jsonschema
 import pytest
 from playwright.sync_api import sync_playwright
 
+from maxbatch.results.format import json_schema
 from maxbatch.results.store import load
 from support import HERE, PAGES, ROOT
 
@@ -74,7 +76,32 @@ def test_a_stored_run_opens_whole(work, name, words):
     stored = ROOT / "tests/stored" / name
     work.run("report", stored, "--out", "out")
     assert words in work.report()
+    jsonschema.validate(json.loads(stored.read_bytes()), json.loads(json_schema()))
     assert contains(load(stored).model_dump(mode="json"), json.loads(stored.read_bytes()))
+
+
+def test_the_published_schema_is_current_and_holds_the_example():
+    assert (ROOT / "docs/results.schema.json").read_text() == json_schema(), "run nox -s schema"
+    example = json.loads((ROOT / "results/example/results.json").read_bytes())
+    jsonschema.validate(example, json.loads(json_schema()))
+    example["cells"][0]["status"] = "fine"
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(example, json.loads(json_schema()))
+
+
+def test_the_example_offers_its_script_with_javascript_off(work, page):
+    work.run("report", ROOT / "results/example", "--out", "out")
+    assert len(work.report().encode()) < 10**6
+    plain = page.context.browser.new_context(offline=True, java_script_enabled=False).new_page()
+    for each in (page, plain):
+        each.goto((work.folder / "out/report.html").as_uri())
+    with plain.expect_download() as saving:
+        plain.locator("a.save").first.click()
+    saved = saving.value.path().read_bytes()
+    assert saved == (work.folder / "out" / saving.value.suggested_filename).read_bytes()
+    assert "What grew is the part per sample" in page.inner_text("#finding-1")
+    assert page.locator(".map .used").count() > 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
 def contains(whole, part):

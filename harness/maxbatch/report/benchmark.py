@@ -19,6 +19,7 @@ def write_benchmark(run: Run, folder: Path) -> None:
         return
     document = {
         "machine_info": run.machine.model_dump(),
+        "maxbatch": run.maxbatch,
         "commit_info": {},
         "benchmarks": benchmarks,
         "datetime": run.started.isoformat(),

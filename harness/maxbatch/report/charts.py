@@ -12,7 +12,7 @@ from pygal.etree import etree
 
 from maxbatch.compare.time import stats
 from maxbatch.report.words import size_label
-from maxbatch.results.format import Cell
+from maxbatch.results.format import Cell, Trend
 from maxbatch.units import MIB, show_bytes
 
 Cells = Mapping[str, Cell]  # by label
@@ -62,8 +62,8 @@ def _plot(series: Sequence[Series], x_title: str, y_title: str, least_top: float
         **_COMMON,
         style=_STYLE,
         height=270,
-        range=(min(0, *ys), max(least_top, *ys) * 1.05),
-        xrange=(0, max(xs) * 1.02),
+        range=(min(0, *ys), max(least_top, *ys) * 1.05 or 1),
+        xrange=(min(0, *xs), max(xs) * 1.02),
         x_title=x_title,
         y_title=y_title,
         **({"order_min": 0} if max(least_top, *ys) > 5 else {}),
@@ -152,3 +152,38 @@ def _times(cells: Cells) -> Figure | None:
     if not series:
         return None
     return Figure(_plot(series, "round", "step, ms"), "the median of each process")
+
+
+def trends(courses: Sequence[Sequence[Trend]], cell: Cell) -> list[Figure]:
+    """`courses` has each environment's trends. A ring marks a night on which a change showed."""
+    axes = {
+        "max": (f"largest {cell.search}", 1),
+        "leak": ("leak, KiB", 1 / 1024),
+        "time": ("step, ms", 1000),
+    }
+    drawn = []
+    for metric, (title, scale) in axes.items():
+        series: list[Series] = []
+        for index, course in enumerate(courses):
+            for trend in (t for t in course if t.metric == metric and len(t.values) > 1):
+                # Nights may be minutes or months apart, so they are drawn evenly, up to this one.
+                points = [
+                    (float(n) - len(trend.values), v * scale) for n, v in enumerate(trend.values, 1)
+                ]
+                series.append((_corners(points), colour(index), {"show_dots": False}))
+                if steps := [points[step.position] for step in trend.steps]:
+                    series.append(
+                        (steps, f"oom {colour(index)}", {"stroke": False, "dots_size": 5})
+                    )
+        if series:
+            drawn.append(Figure(_plot(series, "runs, up to this one", title), "○ a change"))
+    return drawn
+
+
+def _corners(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Leaves out the middle of each level stretch."""
+    return [
+        point
+        for index, point in enumerate(points)
+        if index in (0, len(points) - 1) or len({y for _, y in points[index - 1 : index + 2]}) > 1
+    ]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from maxbatch.compare.size import WITNESS_RUNS, change_range
 from maxbatch.compare.time import stats, timed
-from maxbatch.report import words
-from maxbatch.results.format import Cell, Comparison, Run, Verdict
+from maxbatch.report import culprits, words
+from maxbatch.results.format import Cell, Comparison, Environment, Run, Script, Verdict
 from maxbatch.units import show_bytes, show_change, show_duration
 
 _CHANGES = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
@@ -13,71 +13,21 @@ _CHANGES = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
 _WIDE_RANGE = 0.1
 
 
-def change_label(comparison: Comparison, before: Cell, after: Cell) -> str:
-    """The change with its doubt, or nothing where a figure would mislead."""
-    if comparison.change is None:
-        return ""
-    change = show_change(comparison.change)
-    if comparison.metric == "time":
-        return change
-    span = change_range(before, after)
-    if comparison.verdict in _CHANGES:
-        if span is None:
-            return change if after.max == 0 else f"{change} or more"
-        if span[1] - span[0] > _WIDE_RANGE:
-            return f"{change} (between {show_change(span[0])} and {show_change(span[1])})"
-    return change if span else ""
+@dataclass(frozen=True)
+class Party:
+    """One side of a comparison."""
 
+    cell: Cell
+    environment: Environment
+    when: str = ""  # for a cell of an earlier run
 
-def _where(run: Run, cell: Cell, other: Cell) -> str:
-    if cell.environment == other.environment:
-        return f"with {cell.model}"
-    mine, theirs = (words.stack(run.environments[c.environment]) for c in (cell, other))
-    return f"in {cell.environment}" + (f" ({mine})" if mine != theirs else "")
+    @property
+    def place(self) -> str:
+        return f"{self.cell.environment}{self.when}"
 
-
-def _value(cell: Cell, other: Cell, metric: str) -> str:
-    if metric == "leak":
-        return words.leak_label(cell).removeprefix("leaks ").replace("no leak", "nothing")
-    if metric == "time":  # of this pair's own rounds, when the machine was the same for both
-        seconds = [each for trial in timed(cell, other) for each in trial.step_seconds]
-        return show_duration(stats(seconds).median)
-    return f"{'at least ' if cell.first_oom is None else ''}{cell.max or 'none'}"
-
-
-def sentence(run: Run, comparison: Comparison, before: Cell, after: Cell) -> str:
-    """A regression or an improvement."""
-    metric = comparison.metric
-    what = {"max": f"largest {after.search}", "leak": "leak", "time": "step time"}[metric]
-    subject = f"of {after.model}" if before.model == after.model else f"in {after.environment}"
-    verb = "fell" if (comparison.verdict is Verdict.REGRESSION) == (metric == "max") else "rose"
-    first, second = (
-        f"{_value(cell, other, metric)} {_where(run, cell, other)}"
-        for cell, other in ((before, after), (after, before))
-    )
-    change = change_label(comparison, before, after)
-    budget = f"under {show_bytes(after.budget_bytes)} " if metric == "max" else ""
-    device = f"{'a' if after.device == 'cpu' else 'the'} {words.device_label(after)}"
-    return (
-        f"The {what} {subject} {verb} from {first} to {second}"
-        f"{f', a change of {change}' if change else ''}, {budget}on {device}."
-    )
-
-
-def evidence(comparison: Comparison, before: Cell, after: Cell) -> str:
-    """What a change rests on, or why there is no verdict."""
-    if comparison.verdict not in _CHANGES:
-        return comparison.reason
-    if comparison.metric == "time":
-        return f"It held over {len(timed(after, before))} new processes a side, taking turns."
-    if comparison.metric == "leak":
-        return "Every process on each side agreed."
-    better, worse = (before, after) if comparison.verdict is Verdict.REGRESSION else (after, before)
-    return (
-        f"Witness: {comparison.witness} fitted {WITNESS_RUNS} times out of {WITNESS_RUNS} in "
-        f"{better.id}, and ran out of memory {WITNESS_RUNS} times out of {WITNESS_RUNS} in "
-        f"{worse.id}."
-    )
+    @property
+    def name(self) -> str:
+        return f"{self.cell.id}{self.when}"
 
 
 @dataclass(frozen=True)
@@ -85,61 +35,173 @@ class Told:
     """One comparison, with all that is said of it."""
 
     comparison: Comparison
-    after: Cell
-    against: str
-    change: str
-    evidence: str
-    sentence: str  # empty unless it is a regression or an improvement
+    old: Party
+    new: Party
+    script: Script | None
+
+    @property
+    def after(self) -> Cell:
+        return self.new.cell
+
+    @property
+    def against(self) -> str:
+        return self.old.place if self.old.cell.model == self.after.model else self.old.cell.model
+
+    @property
+    def is_change(self) -> bool:
+        return self.comparison.verdict in _CHANGES
+
+    @property
+    def is_regression(self) -> bool:
+        return self.comparison.verdict is Verdict.REGRESSION
+
+    @property
+    def standing(self) -> str:
+        """Empty for what is news."""
+        if self.comparison.accepted:
+            return f"accepted: {self.comparison.accepted}"
+        return f"known since {self.comparison.since:%Y-%m-%d}" if self.comparison.since else ""
+
+    @property
+    def change(self) -> str:
+        """The change with its doubt, or nothing where a figure would mislead."""
+        if self.comparison.change is None:
+            return ""
+        change = show_change(self.comparison.change)
+        if self.comparison.metric == "time":
+            return change
+        span = change_range(self.old.cell, self.after)
+        if self.is_change:
+            if span is None:
+                return change if self.after.max == 0 else f"{change} or more"
+            if span[1] - span[0] > _WIDE_RANGE:
+                return f"{change} (between {show_change(span[0])} and {show_change(span[1])})"
+        return change if span else ""
+
+    @property
+    def what(self) -> str:
+        names = {"max": f"largest {self.after.search}", "leak": "leak", "time": "step time"}
+        return names[self.comparison.metric]
+
+    @property
+    def verb(self) -> str:
+        return "fell" if self.is_regression == (self.comparison.metric == "max") else "rose"
+
+    def value(self, party: Party) -> str:
+        cell, other = party.cell, (self.new if party is self.old else self.old).cell
+        if self.comparison.metric == "leak":
+            return words.leak_label(cell).removeprefix("leaks ").replace("no leak", "nothing")
+        if self.comparison.metric == "time":  # of this pair's own rounds, on the same machine
+            seconds = [each for trial in timed(cell, other) for each in trial.step_seconds]
+            return show_duration(stats(seconds).median)
+        return f"{'at least ' if cell.first_oom is None else ''}{cell.max or 'none'}"
+
+    def _where(self, party: Party) -> str:
+        if self.old.cell.model != self.after.model:
+            return f"with {party.cell.model}"
+        stacks = {words.stack(each.environment) for each in (self.old, self.new)}
+        return f"in {party.place}" + (
+            f" ({words.stack(party.environment)})" if len(stacks) > 1 else ""
+        )
+
+    @property
+    def sentence(self) -> str:
+        """Empty unless it is a regression or an improvement."""
+        if not self.is_change:
+            return ""
+        after = self.after
+        subject = (
+            f"of {after.model}" if self.old.cell.model == after.model else f"in {after.environment}"
+        )
+        first, second = (f"{self.value(side)} {self._where(side)}" for side in (self.old, self.new))
+        budget = (
+            f"under {show_bytes(after.budget_bytes)} " if self.comparison.metric == "max" else ""
+        )
+        device = f"{'a' if after.device == 'cpu' else 'the'} {words.device_label(after)}"
+        device += f" imitating a {after.imitates}" if after.imitates else ""
+        return (
+            f"The {self.what} {subject} {self.verb} from {first} to {second}"
+            f"{f', a change of {self.change}' if self.change else ''}, {budget}on {device}."
+        )
+
+    @property
+    def evidence(self) -> str:
+        """What a change rests on, or why there is no verdict."""
+        if not self.is_change:
+            return self.comparison.reason
+        # Nobody may have chosen these, and they could be the whole cause.
+        hidden = [
+            f"{key} went from {value} to {self.after.settings[key]}"
+            for key, value in self.old.cell.settings.items()
+            if self.after.settings.get(key, value) != value
+        ]
+        return self._support() + (f" Between the two, {' and '.join(hidden)}." if hidden else "")
+
+    def _support(self) -> str:
+        if self.comparison.metric == "time":
+            rounds = len(timed(self.after, self.old.cell))
+            return f"It held over {rounds} new processes a side, taking turns."
+        if self.comparison.metric == "leak":
+            return "Every process on each side agreed."
+        better, worse = (self.old, self.new) if self.is_regression else (self.new, self.old)
+        every = f"{WITNESS_RUNS} times out of {WITNESS_RUNS}"
+        return (
+            f"Witness: {self.comparison.witness} fitted {every} in {better.name}, and ran out of "
+            f"memory {every} in {worse.name}."
+        )
 
 
 def tell(run: Run) -> list[Told]:
-    cells = {cell.id: cell for cell in run.cells}
+    cells = run.by_side()
+    scripts = {(s.before.run, s.before.cell, s.after, s.metric): s for s in run.scripts}
     told = []
-    for comparison in run.comparisons:
-        before, after = cells[comparison.before.cell], cells[comparison.after.cell]
-        told.append(
-            Told(
-                comparison,
-                after,
-                against=before.environment if before.model == after.model else before.model,
-                change=change_label(comparison, before, after),
-                evidence=evidence(comparison, before, after),
-                sentence=sentence(run, comparison, before, after)
-                if comparison.verdict in _CHANGES
-                else "",
-            )
-        )
+    for each in run.comparisons:
+        parties = []
+        for side in (each.before, each.after):
+            cell, earlier = cells[side.run, side.cell], run.earlier.get(side.run)
+            when = f" of {earlier.started:%Y-%m-%d %H:%M}" if earlier else ""
+            parties.append(Party(cell, run.environment_of(cell, side.run), when))
+        origin = each.before.run if each.before.run in run.earlier else ""
+        script = scripts.get((origin, each.before.cell, each.after.cell, each.metric))
+        wanted = each.verdict is Verdict.REGRESSION
+        told.append(Told(each, parties[0], parties[1], script if wanted else None))
     return told
 
 
-def changes(told: list[Told]) -> list[Told]:
-    """Regressions and then improvements, the largest first. A leak counts as the largest."""
+def changes(run: Run, told: list[Told]) -> list[Told]:
+    """News first, then regressions first, then the largest first. A leak counts as the largest."""
     return sorted(
-        (each for each in told if each.sentence),
+        (each for each in told if each.is_change),
         key=lambda each: (
-            each.comparison.verdict is not Verdict.REGRESSION,
+            run.has_history and not each.old.when,
+            bool(each.standing),
+            bool(run.culprits) and each.comparison.verdict != run.culprits[0].direction,
+            not each.is_regression,
             -abs(each.comparison.change or 1),
         ),
     )
 
 
 def headline(run: Run, told: list[Told]) -> str:
-    if found := changes(told):
-        return found[0].sentence
+    if run.culprits:
+        return culprits.sentence(run.culprits[0])
+    if run.has_history:
+        told = [each for each in told if each.old.when]
+    if found := changes(run, told):
+        return f"{'No new regression. Still: ' if found[0].standing else ''}{found[0].sentence}"
     where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
     for cell in run.cells:
         if cell.leak and cell.leak.verdict == "leak":
             return f"{cell.id} {words.leak_summary(cell)}, {where}."
     for cell in run.cells:
-        if len(run.cells) == 1 or cell.max == 0:
+        if (len(run.cells) == 1 and not told) or cell.max == 0:
             summary = words.summaries(cell)[0].splitlines()[0].removesuffix(".")
             return f"{summary[0].upper()}{summary[1:]} ({cell.id}, {where})."
     unchanged = sum(each.comparison.verdict is Verdict.UNCHANGED for each in told)
     if not told:
         measured = sum(cell.status.has_result for cell in run.cells)
-        return (
-            f"{measured} of {words.count(len(run.cells), 'cell')} measured {where}, none compared."
-        )
+        rest = "with no earlier night to compare" if run.has_history else "none compared"
+        return f"{measured} of {words.count(len(run.cells), 'cell')} measured {where}, {rest}."
     if not unchanged:
         return f"No verdict: none of {words.count(len(told), 'comparison')} {where} was decided."
     rest = f"; {len(told) - unchanged} more could not be decided" if len(told) > unchanged else ""

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from maxbatch.compare.differences import contents, rank
 from maxbatch.report import charts
 from maxbatch.report.findings import Told
-from maxbatch.results.format import Cell, Environment, Outcome, Run, Trial
+from maxbatch.results.format import Cell, Environment, Run, Status, Trend
 
 
 @dataclass(frozen=True)
@@ -14,13 +15,7 @@ class Entry:
     anchor: str
     colour: str
     told: list[Told]
-
-    @property
-    def last_failure(self) -> Trial | None:
-        """The trial that shows why the cell goes no higher."""
-        failures = [t for t in self.cell.trials if t.outcome is not Outcome.FIT]
-        above = [trial for trial in failures if trial.size > (self.cell.max or 0)]
-        return min(above, key=lambda trial: trial.size, default=None)
+    trends: list[Trend]
 
 
 @dataclass(frozen=True)
@@ -37,41 +32,65 @@ class Difference:
     values: list[str]  # one for each environment
 
 
-def rows(run: Run, told: list[Told]) -> list[Row]:
+def by_cell(told: list[Told]) -> dict[str, list[Told]]:
     judged = defaultdict(list)
     for each in told:
         judged[each.after.id].append(each)
+    return judged
+
+
+def groups(run: Run, changes: list[Told]) -> dict[str, list[tuple[int, Told]]]:
+    """The findings under their headings, each with its number."""
+    found = defaultdict(list)
+    for number, each in enumerate(changes, 1):
+        title = "New since the baseline" if run.has_history else "Findings"
+        if run.has_history and not each.old.when:
+            title = "Between environments (these do not gate)"
+        elif each.standing:
+            title = "Known regressions"
+        found[title].append((number, each))
+    return found
+
+
+def columns(run: Run) -> dict[str, Environment]:
+    stand_ins = {cell.record for cell in run.cells}
+    return {name: record for name, record in run.environments.items() if name not in stand_ins}
+
+
+def rows(run: Run, told: list[Told]) -> list[Row]:
+    judged, trends = by_cell(told), defaultdict(list)
+    for trend in run.trends:
+        trends[trend.cell].append(trend)
     entries: dict[str, dict[str, Entry]] = defaultdict(dict)
     for number, cell in enumerate(run.cells, 1):
         row = entries[cell.model]
-        row[cell.environment] = Entry(
-            cell, f"cell-{number}", charts.colour(len(row)), judged[cell.id]
-        )
-    return [_row(model, row) for model, row in entries.items()]
+        if (
+            cell.status is not Status.UNFINISHED or not run.task
+        ):  # a bisection's are on its timeline
+            colour = charts.colour(len(row))
+            row[cell.environment] = Entry(
+                cell, f"cell-{number}", colour, judged[cell.id], trends[cell.id]
+            )
+    return [_row(model, row) for model, row in entries.items() if row]
 
 
 def _row(model: str, entries: dict[str, Entry]) -> Row:
     cells = {name: entry.cell for name, entry in entries.items()}
-    first = next(iter(cells.values()))
-    return Row(model, first, entries, charts.figures(cells))
+    courses = charts.trends(
+        [entry.trends for entry in entries.values()], next(iter(cells.values()))
+    )
+    return Row(model, next(iter(cells.values())), entries, [*courses, *charts.figures(cells)])
 
 
 def differences(environments: dict[str, Environment]) -> list[Difference]:
     """What is not the same in all of them, with the frameworks first."""
-    tables = [_contents(environment) for environment in environments.values()]
-    names = sorted(
-        {name for table in tables for name in table},
-        key=lambda name: (not name.startswith(("Python", "tensorflow", "tf-", "keras", "$")), name),
+    tables = [contents(environment) for environment in environments.values()]
+    keys = sorted({key for table in tables for key in table}, key=lambda key: rank(*key))
+    every = (
+        Difference(
+            f"${name}" if kind == "variable" else name,
+            [table.get((kind, name), "—") or '""' for table in tables],
+        )
+        for kind, name in keys
     )
-    every = (Difference(name, [table.get(name, "") for table in tables]) for name in names)
     return [difference for difference in every if len(set(difference.values)) > 1]
-
-
-def _contents(environment: Environment) -> dict[str, str]:
-    """A package from a source shows that source, since its version does not tell builds apart."""
-    return {
-        "Python": environment.python,
-        **environment.packages,
-        **environment.sources(),
-        **{f"${name}": value or '""' for name, value in environment.variables.items()},
-    }

@@ -10,6 +10,8 @@ _FRAMEWORKS = {
     "tensorflow-cpu": "TensorFlow",
     "tensorflow-gpu": "TensorFlow",
     "tf-nightly": "TensorFlow",
+    "jax": "JAX",
+    "torch": "PyTorch",
     "keras": "Keras",
     "keras-nightly": "Keras",
 }
@@ -61,7 +63,9 @@ def stack(environment: Environment) -> str:
         for name, source in environment.sources().items()
     }
     packages = environment.packages | builds
-    parts = [f"{label} {packages[name]}" for name, label in _FRAMEWORKS.items() if name in packages]
+    idle = {"jax", "torch"} - {environment.framework}
+    shown = {name: label for name, label in _FRAMEWORKS.items() if name in packages.keys() - idle}
+    parts = [f"{label} {packages[name]}" for name, label in shown.items()]
     return ", ".join(parts) or (f"Python {environment.python}" if environment.python else "")
 
 
@@ -129,3 +133,10 @@ def labels(cell: Cell) -> dict[str, str]:
         return {"max": size_label(cell)}
     found = {"max": size_label(cell), "leak": leak_label(cell), "time": time_label(cell)}
     return {metric: label for metric, label in found.items() if label}
+
+
+def figure(metric: str, value: float | None) -> str:
+    """A point of a trend."""
+    if value is None:
+        return "no result"
+    return {"leak": show_bytes, "time": show_duration}.get(metric, "{:.0f}".format)(value)

@@ -1,0 +1,50 @@
+"""What a bisection found, in plain sentences."""
+
+from collections.abc import Sequence
+
+from maxbatch.results.format import Change, Culprit
+from maxbatch.units import show_change
+
+_WHAT = {"max": "the largest size", "leak": "the leak", "time": "the step time"}
+
+
+def change(each: Change) -> str:
+    name = f"${each.name}" if each.kind == "variable" else each.name
+    absent = "unset" if each.kind in ("variable", "switch") else "absent"
+    before, after = (
+        absent if value is None else value or '""' for value in (each.before, each.after)
+    )
+    return f"{name} {before} -> {after}"
+
+
+def listed(changes: Sequence[Change]) -> str:
+    return ", ".join(map(change, changes))
+
+
+def sentence(culprit: Culprit) -> str:
+    role = "caused the regression" if culprit.direction == "regression" else "is the fix"
+    size = f" ({show_change(culprit.change)})" if culprit.change is not None else ""
+    return f"{listed(culprit.changes)} {role} in {_WHAT[culprit.metric]} of {culprit.model}{size}."
+
+
+def details(culprit: Culprit) -> list[str]:
+    lines = []
+    if culprit.share is not None:
+        lines.append(f"That is only part of the whole change: about {culprit.share:.0%} of it.")
+    if culprit.skipped:
+        lines.append(
+            f"It is a range, since these could not be measured: {', '.join(culprit.skipped)}."
+        )
+    if culprit.moved:
+        # Dependencies that only came or went are many, and seldom the cause.
+        moved = [each for each in culprit.moved if each.before and each.after]
+        rest = len(culprit.moved) - len(moved)
+        parts = listed(moved), f"{rest} that came or went" if rest else ""
+        lines.append(f"These had to move with it: {', and '.join(filter(None, parts))}.")
+    if window := culprit.nightly:
+        lines.append(
+            f"Among the nightlies: {window.before} -> {window.after}. {window.link}".strip()
+        )
+    if culprit.commit:
+        lines.append(f"The commit: {culprit.commit} {culprit.subject} {culprit.link}".strip())
+    return [*lines, *culprit.notes]

@@ -1,0 +1,74 @@
+"""Writes everything that is made from a run into a folder."""
+
+import re
+from pathlib import Path
+
+from maxbatch.errors import UserError
+from maxbatch.report import findings, html, issue, junit, view, words
+from maxbatch.report.benchmark import write_benchmark
+from maxbatch.report.templating import fill
+from maxbatch.results.format import Run
+from maxbatch.results.store import ISSUE, REPORT, write_whole
+
+_SCRIPT = re.compile(r"repro-[\w-]+\.py")
+
+
+def write_report(run: Run, folder: Path) -> Path:
+    told = findings.tell(run)
+    files = {
+        REPORT: html.render(run, told),
+        ISSUE: issue.render(run, told),
+        "junit.xml": junit.render(run, told),
+        "summary.md": fill(
+            "summary.md",
+            run=run,
+            headline=findings.headline(run, told),
+            groups=view.groups(run, findings.changes(run, told)),
+            by_cell=view.by_cell(told),
+        ),
+    }
+    scripts = [each.script for each in told if each.script and each.script.confirmed]
+    files |= {script.name: script.text for script in scripts if _SCRIPT.fullmatch(script.name)}
+    for name, text in files.items():
+        write_whole(folder / name, text)
+    write_benchmark(run, folder)
+    return folder / REPORT
+
+
+def narrow(run: Run, wanted: str) -> Run:
+    """Only one finding, given by its number or by the cell or model that it is about."""
+    changes = findings.changes(run, findings.tell(run))
+    chosen = [
+        each
+        for number, each in enumerate(changes, 1)
+        if wanted in (str(number), each.after.id, each.after.model)
+    ]
+    if len(chosen) != 1:
+        listed = "".join(f"\n  {n}. {each.sentence}" for n, each in enumerate(changes, 1))
+        raise UserError(
+            f"'{wanted}' is not one finding. The run has {words.count(len(changes), 'finding')}"
+            f"{', each with a number:' if changes else '.'}{listed}"
+        )
+    (one,) = chosen
+    sides = [party for party in (one.old, one.new) if not party.when]
+    earlier = {
+        name: part.model_copy(
+            update={
+                "cells": [one.old.cell],
+                "environments": {one.old.cell.environment_key: one.old.environment},
+            }
+        )
+        for name, part in run.earlier.items()
+        if name == one.comparison.before.run
+    }
+    return run.model_copy(
+        update={
+            "cells": [party.cell for party in sides],
+            "environments": {p.cell.environment_key: p.environment for p in sides},
+            "comparisons": [one.comparison],
+            "scripts": [one.script] if one.script else [],
+            "culprits": [each for each in run.culprits if each.model == one.after.model],
+            "trends": [each for each in run.trends if each.cell == one.after.id],
+            "earlier": earlier,
+        }
+    )

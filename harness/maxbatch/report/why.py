@@ -1,0 +1,60 @@
+"""An autopsy in plain words, for the report, the issue and `explain` alike."""
+
+import itertools
+
+from maxbatch.results.format import Allocation, Autopsy, Chunks
+from maxbatch.units import show_bytes
+
+MAP_LEGEND = "each mark is a hundredth of the pool: * in use, x padding, _ free"
+_DURING = {
+    "forward": " in the forward pass",
+    "backward": " in the backward pass",
+    "update": " in the optimizer's update",
+    None: "",
+}
+
+
+def request(refused: Allocation | None, autopsy: Autopsy) -> str:
+    size = autopsy.requested_bytes
+    what = "A request"
+    if refused and refused.shape is not None:
+        what = f"A {f'{refused.dtype} ' if refused.dtype else ''}tensor of shape {refused.shape}"
+    elif not size:
+        what = "A request of unknown size"
+    what += f" for {show_bytes(size)} ({size:,} bytes)" if size else ""
+    by = f", made by {autopsy.op}{_DURING[autopsy.during]}," if autopsy.op else ""
+    return f"{what}{by} was refused."
+
+
+def cause(autopsy: Autopsy) -> str:
+    size, limit, used = autopsy.requested_bytes, autopsy.limit_bytes, autopsy.in_use_bytes
+    held = f"{show_bytes(used or 0)} of {show_bytes(limit or 0)} was in use"
+    match autopsy.cause:
+        case "too_large":
+            return (
+                f"It could never fit: it alone is more than the limit of {show_bytes(limit or 0)}."
+            )
+        case "full":
+            padding = (autopsy.map or "").count("x")
+            wasted = f" About {padding}% of the pool was padding." if padding >= 5 else ""
+            return f"The pool was full: {held}, which left less than the request.{wasted}"
+        case "fragmented":
+            return f"The pool was fragmented: {held}, so enough was free, but not in one piece."
+        case "crowded":
+            return f"The pool could not grow, as if another process held the rest: {held}."
+    lacks = "the request's size" if not size else "the limit and what was in use"
+    known = f"{held[0].upper()}{held[1:]}. " if limit and used else ""
+    return (
+        f"{known}The log does not give {lacks}, so it cannot tell a full pool from a fragmented "
+        "one, or from one tensor that could never fit."
+    )
+
+
+def group(chunks: Chunks) -> str:
+    total = f" = {show_bytes(chunks.count * chunks.bytes)}" if chunks.count > 1 else ""
+    return f"{chunks.count} x {show_bytes(chunks.bytes)}{total}"
+
+
+def stretches(drawn: str) -> list[tuple[str, int]]:
+    kinds = {"*": "used", "x": "padding"}
+    return [(kinds.get(mark, "free"), len(list(run))) for mark, run in itertools.groupby(drawn)]
