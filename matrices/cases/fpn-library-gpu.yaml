@@ -1,6 +1,6 @@
 # segmentation_models#167 with the real library, at its reported size. Batch 32 used to fit.
+# Cards from Ampere on cannot run TensorFlow 1.
 device: gpu
-pass_env: [LD_LIBRARY_PATH] # TensorFlow 1.14 needs CUDA 10.0, which cards from Ampere on cannot run
 environments:
   lib: {tensorflow: 1.14.0, keras: 2.2.4, packages: {segmentation-models: [0.2.1, 1.0.0]}}
 models:

@@ -1,8 +1,8 @@
 # tensorflow#26218 at its reported size, in the reporter's pool of 5,568 MiB.
-# TensorFlow 1.11 needs CUDA 9.0 and 1.13 needs CUDA 10.0. Cards from Ampere on run neither.
+# TensorFlow 1.11 needs your own CUDA 9.0: add cuda_home and cudnn_home. Cards from Ampere on run
+# neither it nor 1.13.
 device: gpu
 memory: 5568MiB
-pass_env: [LD_LIBRARY_PATH] # where those CUDA libraries are
 environments:
   tf1.11: {tensorflow: 1.11.0}
   tf1.13: {tensorflow: 1.13.1}

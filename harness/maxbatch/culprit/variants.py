@@ -1,0 +1,60 @@
+"""Makes the environments that lie between two ends."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from maxbatch.culprit.bench import Bench
+from maxbatch.environments import tensorflow
+from maxbatch.environments.hold import hold, top_packages
+from maxbatch.environments.resolve import Resolver
+from maxbatch.matrix.specs import EnvironmentSpec
+
+KERAS = ("keras", "keras-nightly")
+
+
+def family(package: str) -> tuple[str, ...]:
+    """The distributions that install the same module. The first is its everyday name."""
+    return next(
+        (names for names in (tensorflow.DISTRIBUTIONS, KERAS) if package in names), (package,)
+    )
+
+
+class Base:
+    """An installed environment, from which others differ as little as they can."""
+
+    def __init__(self, bench: Bench, spec: EnvironmentSpec) -> None:
+        bench.install(spec)
+        lab, ready = bench.lab, bench.lab.runners[spec.name].ready
+        self.record = bench.record(spec)
+        self.lines = tuple(line.partition("  # content")[0] for line in ready.lock.splitlines())
+        self._tops = top_packages(ready.python)
+        self._resolver = Resolver(lab.matrix.folder, lab.device.kind, lab.run.started)
+        self.spec = replace(
+            spec,
+            pins=(),
+            requirements=None,
+            project=None,
+            interpreter=None,
+            as_is=spec.is_owners,
+            python=self.record.python,
+            lock=self.lines,
+        )
+
+    def moved(
+        self,
+        spec: EnvironmentSpec,
+        moves: Mapping[str, str | None],
+        as_of: datetime | None = None,
+        second_choice: Sequence[str] = (),
+    ) -> EnvironmentSpec:
+        """`spec` is `self.spec`, with whatever else is to differ. Raises UnavailableError."""
+        return hold(self._resolver, spec, self._tops, moves, as_of, second_choice)
+
+    def at(
+        self, package: str, label: str, requirement: str, as_of: datetime | None
+    ) -> EnvironmentSpec:
+        """With one package at another version, under whichever name that is published."""
+        moves = {**dict.fromkeys(family(package)), package: requirement}
+        name = f"{package} {label}"
+        return self.moved(replace(self.spec, name=name, family=name), moves, as_of)
