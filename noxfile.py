@@ -14,15 +14,19 @@
 #   "pytest-benchmark>=5.1",
 #   "pyyaml>=6",
 #   "rich>=14",
+#   "unearth>=0.19",
 #   "uv>=0.14",
+#   "webencodings>=0.5",
 # ]
 # ///
 """`nox -s sweep` measures; `nox -l` lists the rest. Arguments after `--` go to `maxbatch sweep`."""
 
 import contextlib
 import os
+import shutil
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import nox
@@ -30,7 +34,9 @@ import nox
 sys.path.insert(0, str(Path(__file__).parent / "harness"))
 
 from maxbatch import cli
+from maxbatch.cli.matrices import default_matrix
 from maxbatch.cli.sweep import environment_names
+from maxbatch.results.format import json_schema
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
@@ -47,6 +53,12 @@ def maxbatch(session: nox.Session, *arguments: str) -> None:
 def sweep(session: nox.Session) -> None:
     """Measure every environment, compare them and write the report."""
     maxbatch(session, "sweep", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def bisect(session: nox.Session) -> None:
+    """Find the package, release, nightly or commit that changed a result."""
+    maxbatch(session, "bisect", *session.posargs)
 
 
 def add_environment_session(name: str) -> None:
@@ -92,7 +104,13 @@ def cases(session: nox.Session) -> None:
     install(session, "tests")
     folder = os.environ.get("MAXBATCH_CASES", f"results/cases-{time.strftime('%Y%m%d-%H%M%S')}")
     session.log(f"The runs go to {folder}. To resume them, set MAXBATCH_CASES to it.")
-    arguments = ["tests/long/test_cases.py", "-v", "-rP", *session.posargs]
+    arguments = [
+        "tests/long/test_cases.py",
+        "tests/long/test_bisections.py",
+        "-v",
+        "-rP",
+        *session.posargs,
+    ]
     session.run("pytest", *arguments, env={"MAXBATCH_CASES": folder})
 
 
@@ -101,3 +119,57 @@ def releases(session: nox.Session) -> None:
     """Build every TensorFlow minor from 1.11 on, and run one trial in each."""
     install(session, "tests")
     session.run("pytest", "tests/long/test_releases.py", "-v", "-rP", *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Time maxbatch against doubling and bisecting, and count its false alarms. Takes an hour."""
+    install(session, "tests")
+    options = ["-v", "-rP", "--benchmark-columns=median,min,max,rounds", "--benchmark-autosave"]
+    session.run("pytest", "tests/long/test_bench.py", *options, *session.posargs)
+
+
+@nox.session(default=False)
+def workflow(session: nox.Session) -> None:
+    """Lint the workflows, and run the nightly one's commands in order on a CPU."""
+    install(session, "tests")
+    session.run("pytest", "tests/long/test_workflow.py", "-v", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def schema(session: nox.Session) -> None:
+    """Write docs/results.schema.json from the format's own definition."""
+    Path("docs/results.schema.json").write_text(json_schema())
+
+
+@nox.session(default=False)
+def cuda(session: nox.Session) -> None:
+    """Build real GPU environments one at a time, and check their libraries. Needs no GPU."""
+    install(session, "tests")
+    session.run("pytest", "tests/long/test_cuda.py", "-v", "-rP", *session.posargs)
+
+
+@nox.session(default=False)
+def gpu_check(session: nox.Session) -> None:
+    """Prove the budget and sweep the reference models on this machine's GPU."""
+    if os.environ.get("MAXBATCH_DEVICE") != "cpu" and default_matrix().stem != "gpu":
+        session.error("There is no GPU. 'maxbatch doctor' says why.")
+    python = os.environ.get("MAXBATCH_PYTHON") or shutil.which("python3") or sys.executable
+    install(session, "tests")
+    session.run(
+        "pytest", "tests/gpu", "-v", "-rPs", *session.posargs, env={"MAXBATCH_PYTHON": python}
+    )
+
+
+@nox.session(default=False, venv_backend="venv")
+def gpu_kit(session: nox.Session) -> None:
+    """Fetch the wheels that tests/gpu/offline needs, for the Python given. Default: 3.12."""
+    needed = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
+    # Left out: what only installs need, and what a machine with a framework already has.
+    needed = [each for each in needed if not each.startswith(("uv", "py-rattler", "unearth"))]
+    shutil.rmtree("dist/gpu-kit", ignore_errors=True)
+    fetch = ["pip", "download", "--quiet", "--only-binary=:all:", "--dest=dist/gpu-kit"]
+    fetch += [f"--python-version={session.posargs[0] if session.posargs else '3.12'}"]
+    fetch += [f"--platform=manylinux_2_{glibc}_x86_64" for glibc in (28, 27, 17, 12)]
+    session.run(*fetch, *needed, "hypothesis", "absl-py", "namex", "optree")
+    session.run(*fetch, "--no-deps", "keras==3.15.0", "h5py")

@@ -72,6 +72,13 @@ class Results(dict):
         return {row["after"]["cell"]: row["verdict"] for row in rows}
 
 
+class Quiet:
+    def say(self, *_):
+        pass
+
+    update = finish = say
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

@@ -1,5 +1,6 @@
 """The `maxbatch` command: a module per command, each of which parses, calls and prints."""
 
+import errno
 import importlib
 import signal
 import sys
@@ -11,7 +12,7 @@ import click
 from maxbatch import __version__
 from maxbatch.errors import UserError
 
-COMMANDS = ("sweep", "check", "report", "env")
+COMMANDS = ("sweep", "check", "bisect", "report", "accept", "explain", "env", "doctor")
 BAD_INPUT = 2
 INTERRUPTED = 130
 
@@ -44,7 +45,13 @@ def run(arguments: Sequence[str]) -> int:
         error.show()
         return error.exit_code
     except (UserError, OSError) as error:
-        click.echo(f"maxbatch: {error}", err=True)
+        full = isinstance(error, OSError) and error.errno in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EFBIG,
+        )
+        advice = ". Make room, and the same command goes on from here." if full else ""
+        click.echo(f"maxbatch: {error}{advice}", err=True)
         return BAD_INPUT
     except (click.Abort, KeyboardInterrupt):
         click.echo("maxbatch: interrupted. The same command goes on from here.", err=True)

@@ -64,6 +64,8 @@ def _environment(spec: EnvironmentSpec, secrets: Scrubber) -> dict[str, Any]:
         "requirements": spec.requirements,
         "project": spec.project,
         "interpreter": spec.interpreter,
+        "cuda_home": spec.cuda_home,
+        "cudnn_home": spec.cudnn_home,
     }
     return {
         "tensorflow": pins.pop("tensorflow", None),
@@ -72,6 +74,7 @@ def _environment(spec: EnvironmentSpec, secrets: Scrubber) -> dict[str, Any]:
         "backend": spec.backend,
         "cuda": spec.cuda,
         "cudnn": spec.cudnn,
+        **spec.switches,
         "as_of": spec.as_of,
         **{key: path and secrets.text(str(path)) for key, path in files.items()},
         "packages": pins,

@@ -9,13 +9,14 @@ from maxbatch import paths
 from maxbatch.cli.matrices import chosen_matrix
 from maxbatch.cli.summary import NO_RESULT
 from maxbatch.cli.terminal import make_console, show_progress
+from maxbatch.culprit.git import forget_clones
 from maxbatch.device.choose import choose_device
 from maxbatch.environments import cache, memo
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.provide import provide
 from maxbatch.matrix.specs import choose
 from maxbatch.report import words
-from maxbatch.results.format import Environment
+from maxbatch.results.format import DeviceKind, Environment
 from maxbatch.sweep.start import scrubber_for
 from maxbatch.units import show_bytes
 
@@ -28,16 +29,25 @@ def command() -> None:
 @command.command()
 @click.argument("typed", metavar="[MATRIX]", required=False)
 @click.option("--env", "names", multiple=True, metavar="NAME", help="Only this one. Repeatable.")
-def build(typed: str | None, names: tuple[str, ...]) -> int:
+@click.option(
+    "--device",
+    "kind",
+    type=click.Choice(["cpu", "gpu"]),
+    help="Build for this device, whether or not the machine has one.",
+)
+def build(typed: str | None, names: tuple[str, ...], kind: DeviceKind | None) -> int:
     """Build the environments of MATRIX, and measure nothing."""
     code = 0
     with show_progress(make_console()) as progress:
         matrix = chosen_matrix(typed, progress)
-        device, now = choose_device(matrix.device).kind, datetime.now(UTC)
+        card = None if kind else choose_device(matrix.device).card
+        device, now = kind or ("gpu" if card else "cpu"), datetime.now(UTC)
         for name in choose("environment", names, matrix.environments.values()):
             progress.update(name, "building the environment")
             try:
-                with provide(matrix, matrix.environments[name], device, now) as ready:
+                with provide(matrix, matrix.environments[name], device, now, card) as ready:
+                    for note in ready.cuda.notes:
+                        progress.say(f"{name}: {note}")
                     progress.finish(name, f"ready: {ready.python}")
             except UnavailableError as error:
                 progress.finish(name, f"unavailable: {scrubber_for(matrix).text(str(error))}")
@@ -79,9 +89,12 @@ def prune(days: int, everything: bool) -> None:
     """Remove unfinished and long unused environments. One in use is always kept."""
     oldest = datetime.now(UTC) - timedelta(days=0 if everything else days)
     entries = cache.entries()
-    removed = sum(cache.remove(e) for e in entries if not e.complete or e.last_used <= oldest)
+    removed = sum(
+        cache.remove(e.folder.name) for e in entries if not e.complete or e.last_used <= oldest
+    )
     if everything:
         memo.forget_all()
+        forget_clones()
     click.echo(f"Removed {words.count(removed, 'environment')}, kept {len(entries) - removed}.")
     if removed:
         click.echo("Their downloads stay in uv's cache until 'uv cache clean'.")

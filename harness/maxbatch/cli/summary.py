@@ -52,9 +52,22 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
             verdict_text = Text("; ").join(verdicts[cell.id, metric])
             table.add_row(cell.model, cell.environment, budget, result, verdict_text)
     console.print(table)
-    for line in [each.sentence for each in findings.changes(told)] or [
-        findings.headline(run, told)
-    ]:
+    changes = findings.changes(run, told)
+    lines = [
+        f"{n}. {t.sentence}{f' ({t.standing})' if t.standing else ''}"
+        for n, t in enumerate(changes, 1)
+    ]
+    if run.has_history and lines and not changes[0].old.when:
+        lines[:0] = [findings.headline(run, told), "Between environments, which does not gate:"]
+    lines = [*(lines or [findings.headline(run, told)]), *run.notes]
+    scripts = [each.script.name for each in changes if each.script and each.script.confirmed]
+    if scripts:
+        lines.append(f"Scripts that reproduce it: {', '.join(scripts)}")
+    if any(each.script for each in changes):
+        lines.append(
+            "Your model's source is in the scripts, the report, results.json and issue.md."
+        )
+    for line in lines:
         console.print(line, soft_wrap=not console.is_terminal)
     console.print(f"Report: {report}", soft_wrap=True)
 
@@ -62,7 +75,7 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
 def exit_code(run: Run, among: Collection[str], *, gate: bool) -> int:
     """`among` holds the ids of the cells that count. A gate never passes on ignorance."""
     cells = [cell for cell in run.cells if cell.id in among]
-    verdicts = {c.verdict for c in run.comparisons if c.after.cell in among}
+    verdicts = {c.verdict for c in run.gating() if c.after.cell in among}
     if gate and (Verdict.REGRESSION in verdicts or any(cell.misses_requirement for cell in cells)):
         return REGRESSION
     if not all(cell.status.has_result for cell in cells):

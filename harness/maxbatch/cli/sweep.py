@@ -1,20 +1,28 @@
 """maxbatch sweep"""
 
 import contextlib
-from collections.abc import Sequence
+import re
 from pathlib import Path
 
 import click
 
-from maxbatch.cli.matrices import chosen_matrix, default_matrix
+from maxbatch.cli.hints import bisect_commands
+from maxbatch.cli.matrices import Quick, chosen_matrix, quick_options
+from maxbatch.cli.options import history_option, jobs_option, wait_option
 from maxbatch.cli.summary import NO_RESULT, exit_code, gate_option, print_summary
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.errors import UserError
-from maxbatch.matrix.load import find_matrix, load_matrix
-from maxbatch.matrix.quick import quick_matrix
-from maxbatch.matrix.specs import Matrix
+from maxbatch.matrix.specs import Shard
 from maxbatch.results.store import REPORT, load
 from maxbatch.sweep.conductor import Options, sweep
+from maxbatch.sweep.start import Resources
+
+
+def _shard(typed: str) -> Shard:
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", typed)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"'{typed}' is not I/N with I from 1 to N, such as 1/3.")
+    return int(found[1]), int(found[2])
 
 
 @click.command()
@@ -30,68 +38,55 @@ from maxbatch.sweep.conductor import Options, sweep
 @click.option(
     "--model", "models", multiple=True, metavar="NAME", help="Only this model. Repeatable."
 )
+@click.option("--shard", type=_shard, metavar="I/N", help="Only the Ith of N parts, from 1.")
 @click.option(
-    "--jobs", type=click.IntRange(1), metavar="N", help="The most trials at once on a CPU."
+    "--against", type=Path, metavar="RUN", help="Also compare each cell with itself in RUN."
 )
-@click.option(
-    "--tensorflow", multiple=True, metavar="A,B", help="With MODEL.py: the versions to compare."
-)
-@click.option("--memory", metavar="SIZE", help="With MODEL.py: the budget.")
-@click.option(
-    "--with",
-    "packages",
-    multiple=True,
-    metavar="REQUIREMENT",
-    help="With MODEL.py: a package that it needs. Repeatable.",
-)
+@history_option
+@jobs_option
+@wait_option
+@quick_options
 @gate_option
 def command(
     typed: str | None,
     out: Path | None,
     environments: tuple[str, ...],
     models: tuple[str, ...],
+    shard: Shard | None,
+    against: Path | None,
+    history: Path | None,
     jobs: int | None,
+    wait: float,
     tensorflow: tuple[str, ...],
     memory: str | None,
     packages: tuple[str, ...],
     gate: bool,
 ) -> int:
     """Measure every cell of MATRIX, compare them, and write the report."""
-    console = make_console()
+    console, quick = make_console(), Quick(tensorflow, memory, packages)
     with show_progress(console) as progress:
-        matrix = _quick(typed, tensorflow, memory, packages) or chosen_matrix(typed, progress)
-        folder = sweep(matrix, Options(out, environments, models, jobs), progress)
+        matrix = chosen_matrix(typed, progress, quick)
+        options = Options(out, environments, models, shard, against, history, Resources(jobs, wait))
+        folder = sweep(matrix, options, progress)
     run = load(folder)
     print_summary(console, run, folder / REPORT)
-    chosen = {cell.id: cell.model for cell in matrix.select(environments, models)}
+    for line in bisect_commands(run, folder, [typed or matrix.path.stem, *quick.arguments()]):
+        console.print(f"To find the cause: {line}", soft_wrap=True)
+    chosen = {cell.id: cell.model for cell in options.select(matrix)}
     judged = {(c.before.cell, c.after.cell, c.metric) for c in run.comparisons}
     unjudged = any(
         (*pair, metric) not in judged
         for pair in matrix.pairs()
-        if pair[1] in chosen
+        if pair[1] in chosen and not history
         for metric in chosen[pair[1]].measure
     )
     return exit_code(run, chosen, gate=gate) or (NO_RESULT if gate and unjudged else 0)
 
 
-def _quick(
-    typed: str | None, tensorflow: Sequence[str], memory: str | None, packages: Sequence[str]
-) -> Matrix | None:
-    if typed and typed.endswith(".py"):
-        return quick_matrix(Path(typed), tensorflow, memory, packages)
-    if tensorflow or memory or packages:
-        raise UserError(
-            "--tensorflow, --memory and --with go with a MODEL.py. A matrix has its own."
-        )
-    return None
-
-
 def environment_names(arguments: list[str], folder: Path) -> list[str]:
     """Those that a sweep with `arguments` would have; none where it would report an error."""
     given = command.make_context("sweep", arguments, resilient_parsing=True).params
-    typed = given["typed"]
+    quick = Quick(given["tensorflow"] or (), given["memory"], given["packages"] or ())
     with contextlib.suppress(UserError, OSError), contextlib.chdir(folder):
-        matrix = _quick(typed, given["tensorflow"] or (), given["memory"], given["packages"] or ())
-        matrix = matrix or load_matrix(find_matrix(typed) if typed else default_matrix())
-        return list(matrix.environments)
+        return list(chosen_matrix(given["typed"], None, quick).environments)
     return []

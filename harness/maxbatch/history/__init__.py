@@ -1,0 +1,1 @@
+"""Several runs together: nights in a history, and shards of one sweep."""
