@@ -172,3 +172,36 @@ def test_two_settings_of_another_parameter_are_compared(work):
     cell = results.cell("m[copies=1]@e")
     assert cell["max"] in (248, 252, 256)
     assert cell["exponent"] == pytest.approx(2, abs=0.2)
+
+
+# With a hash seed of 0, which the search uses, sizes up to LUCKY need no more than 20 does.
+LUCKY = """
+import os
+
+def build(batch):
+    lucky = os.environ["PYTHONHASHSEED"] == "0" and 20 < batch <= int(os.environ["LUCKY"])
+    return lambda: b"x" * int((20 if lucky else batch) * float(os.environ["MIB"]) * 2**20)
+"""
+
+
+@pytest.mark.parametrize(
+    ("mib", "lucky", "largest", "verdict"), [(4, 28, 24, "unchanged"), (4.8, 24, 20, "regression")]
+)
+def test_a_lucky_fit_neither_makes_nor_hides_a_verdict(work, mib, lucky, largest, verdict):
+    work.write("m.py", LUCKY)
+    work.write(
+        "m.yaml",
+        f"""
+        device: cpu
+        memory: 98MiB
+        environments:
+          a: {{{HERE}, env: {{MIB: 4, LUCKY: 0}}}}
+          b: {{{HERE}, env: {{MIB: {mib}, LUCKY: {lucky}}}}}
+        models: {{m: {{use: m.py}}}}
+        """,
+    )
+    results = work.sweep()
+    cell = results.cell("m@b")
+    fits = [trial["size"] for trial in cell["trials"] if trial["outcome"] == "fit"]
+    assert (max(fits), cell["max"], fits.count(largest)) == (lucky, largest, 3)
+    assert results.verdicts() == {"m@b": verdict}

@@ -148,3 +148,25 @@ def test_trials_are_forked_and_a_model_that_dozes_is_not_taken_for_an_oom(tf_wor
     )
     assert (len(set(parents)), len(set(workers))) == (1, len(cell["trials"]))
     assert int(parents[0]) != sweep.pid
+
+
+def test_a_sleeper_is_ended_once_a_smaller_size_has_failed(tf_work):
+    sleepy = """
+        import time
+        import tensorflow as tf
+
+        # The pool's words without its sleep, which would add 10 s to the test.
+        REFUSAL = "OOM when allocating tensor with shape[4,1024] and type float"
+
+        def build(batch):
+            time.sleep(500 if batch > 4 else 0)
+            if batch > 3:
+                raise tf.errors.ResourceExhaustedError(None, None, REFUSAL)
+            return lambda: tf.ones([batch, 1024])
+    """
+    tf_work.write("m.py", sleepy)
+    matrix(tf_work, "{a: {tensorflow: 2.22.1}}", "{m: {use: m.py, limit: 6, timeout: 60}}")
+    cell = tf_work.sweep().cell("m@a")
+    assert (cell["max"], cell["first_oom"]) == (3, 4)
+    assert min(cell["cut_short"]) > 4
+    assert max(trial["size"] for trial in cell["trials"]) == 4

@@ -9,7 +9,7 @@ class UserError(Exception):
 
 
 class StoppedError(Exception):
-    """The command is ending, and what was under way says nothing."""
+    """The command is ending, or has no more use for this work. What was under way says nothing."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -47,7 +47,9 @@ def write(work, models, environments=None, **top):
 
 
 def searched(cell):
-    return [trial for trial in cell["trials"] if trial["purpose"] == "search"]
+    """The outcomes of its search trials, those that were ended early included."""
+    outcomes = [trial["outcome"] for trial in cell["trials"] if trial["purpose"] == "search"]
+    return outcomes + ["cut short"] * len(cell["cut_short"])
 
 
 def peer(work, matrix, *, one_process):
@@ -95,7 +97,7 @@ def test_speed(benchmark, tf_work, model, method):
     def ours():
         tf_work.run("sweep", "m.yaml", "--out", f"out{len(answers)}")
         (cell,) = tf_work.results(f"out{len(answers)}")["cells"]
-        failing = sum(trial["outcome"] != "fit" for trial in searched(cell))
+        failing = sum(outcome != "fit" for outcome in searched(cell))
         return {"max": cell["max"], "trials": len(searched(cell)), "failing": failing}
 
     def once():
@@ -143,23 +145,31 @@ def test_the_bracket_is_near_the_edge_and_a_fork_does_not_move_it(tf_work):
 DENSE = {"use": "dense_3d", "memory": "128MiB", "params": {"length": 20}}
 
 
-@pytest.mark.parametrize("entry", [DENSE, ENTRIES["pixelshuffler"]], ids=["steady", "noisy"])
-def test_twenty_comparisons_with_itself(tf_work, entry):
-    write(tf_work, {f"m{n}": entry for n in range(20)}, {"a": TF, "b": TF})
-    results = tf_work.sweep()
+def verdicts_of_twenty(work, entry, environments=None):
+    write(work, {f"m{n}": entry for n in range(20)}, environments)
+    results = work.sweep()
     verdicts = Counter(results.verdicts().values())
     print(verdicts, sorted(cell["max"] for cell in results["cells"]))
+    return verdicts
+
+
+@pytest.mark.parametrize("model", ["direct_call", "dense_3d", "pixelshuffler"])
+def test_twenty_comparisons_with_itself(tf_work, model):
+    verdicts = verdicts_of_twenty(tf_work, ENTRIES.get(model, DENSE), {"a": TF, "b": TF})
     assert verdicts["regression"] + verdicts["improvement"] == 0
     assert verdicts["unchanged"] >= 18
 
 
 def test_twenty_comparisons_with_15_percent_more_memory_a_sample(tf_work):
+    larger = ENTRIES["direct_call"] | {"params": {"size": [96, 103]}, "compare": "size"}
+    assert verdicts_of_twenty(tf_work, larger)["regression"] >= 19
+
+
+def test_15_percent_more_is_not_called_unchanged_where_the_edges_overlap(tf_work):
+    """This peak varies by 28% with the order of ops, so no size always parts the two sides."""
     longer = DENSE | {"params": {"length": [20, 23]}, "compare": "length"}
-    write(tf_work, {f"m{n}": longer for n in range(20)})
-    results = tf_work.sweep()
-    verdicts = Counter(results.verdicts().values())
-    print(verdicts, sorted(cell["max"] for cell in results["cells"]))
-    assert verdicts["regression"] >= 19
+    verdicts = verdicts_of_twenty(tf_work, longer)
+    assert verdicts["regression"] + verdicts["inconclusive"] >= 19
 
 
 def usage(work, *arguments):

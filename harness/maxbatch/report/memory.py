@@ -6,6 +6,8 @@ from maxbatch.units import show_bytes
 
 # A part counts as having grown when it gives at least this share of the whole rise.
 _SHARE = 0.25
+# A peak of this share of the budget was padded to it, and shows nothing of the need.
+_FILLED = 0.95
 
 
 def last_failure(cell: Cell) -> Trial | None:
@@ -18,7 +20,8 @@ def parts(cell: Cell) -> tuple[float, float] | None:
     """The fixed bytes and the bytes a sample."""
     trials = [t for t in cell.trials if t.purpose in ("search", "witness")]
     peaks = [(t.size, peak) for t in trials if (peak := t.need_bytes(cell.device))]
-    return split(peaks) if cell.search == "batch" else None
+    telling = [(size, peak) for size, peak in peaks if peak < _FILLED * cell.budget_bytes]
+    return (split(telling) or split(peaks)) if cell.search == "batch" else None
 
 
 def parts_label(cell: Cell) -> str:

@@ -219,6 +219,7 @@ class Cell(BaseModel):
     leak: Leak | None = None
     time: Timing | None = None
     trials: list[Trial] = []
+    cut_short: list[int] = []  # sizes whose trials were ended, since a smaller one had failed
     imports: Values = {}
     conditions: str = ""
     measurement: str = ""

@@ -1,8 +1,11 @@
 """Drives one cell's search, and sits through as few of the pool's 10 s waits as it can."""
 
-from concurrent.futures import Future
+import threading
+from concurrent import futures
+from dataclasses import replace
 
 from maxbatch.compare.conditions import unlike
+from maxbatch.errors import StoppedError
 from maxbatch.matrix.specs import CellSpec
 from maxbatch.measure.growth import exponent
 from maxbatch.measure.search import Reading, Space, bounds, edge, fitted_peaks, next_size
@@ -13,8 +16,15 @@ from maxbatch.sweep.meters import is_proved
 from maxbatch.sweep.trials import start_trial
 from maxbatch.trial.attempt import Attempt
 
+# Near an edge, a size can fit by luck. A steady search counts a fit within this share of a failure
+# only once it has fitted this many times.
+CLOSE = 0.8
+STEADY_FITS = 3
 
-def find_bracket(lab: Lab, spec: CellSpec, cell: Cell, like: Cell | None = None) -> None:
+
+def find_bracket(
+    lab: Lab, spec: CellSpec, cell: Cell, like: Cell | None = None, *, steady: bool = False
+) -> None:
     """`like` is a cell that is expected to have the same bracket."""
     model = spec.model
     space = Space(
@@ -28,7 +38,7 @@ def find_bracket(lab: Lab, spec: CellSpec, cell: Cell, like: Cell | None = None)
         if like and like.max and like.first_oom and not unlike(like, cell)
         else None,
     )
-    _Search(lab, spec, cell, space).run()
+    _Search(lab, spec, cell, space, steady=steady).run()
     if not is_proved(lab, spec):
         return
     readings = _readings(cell, space)
@@ -69,13 +79,20 @@ def _readings(cell: Cell, space: Space) -> list[Reading]:
     ]
 
 
+def repeats_due(cell: Cell, size: int) -> list[int]:
+    """The seeds with which a size has yet to be tried before it is steady."""
+    done = {trial.seed or 0 for trial in cell.trials_for("search") if trial.size == size}
+    return [seed for seed in range(STEADY_FITS) if seed not in done]
+
+
 class _Search:
     """A trial that has fallen asleep is presumed to be an OOM until it says otherwise."""
 
-    def __init__(self, lab: Lab, spec: CellSpec, cell: Cell, space: Space) -> None:
+    def __init__(self, lab: Lab, spec: CellSpec, cell: Cell, space: Space, *, steady: bool) -> None:
         self._lab, self._spec, self._cell, self._space = lab, spec, cell, space
-        self._asleep: dict[int, Future[Trial]] = {}
-        self._presumed: set[int] = set()
+        self._steady = steady
+        self._asleep: dict[futures.Future[Trial], int] = {}  # and its size
+        self._unwanted = threading.Event()
         self._presume = True  # until a model turns out to sleep for reasons of its own
         ready = lab.runners[spec.environment.name].ready
         pooled = (cell.device, cell.meter, ready.framework) == ("gpu", "allocator", "tensorflow")
@@ -83,30 +100,62 @@ class _Search:
 
     def run(self) -> None:
         while True:
-            self._collect(wait=not self._presume)
-            if attempt := self._next():
-                pending = start_trial(self._lab, self._spec, self._cell, attempt)
-                self._asleep[attempt.size] = pending.until_asleep().future
-            elif self._asleep:
-                self._collect(wait=True)
+            self._collect()
+            if self._asleep and not self._presume:
+                futures.wait(self._asleep)
+            elif attempt := self._next():
+                self._start(replace(attempt, unwanted=self._unwanted))
+            elif self._awaits_a_sleeper():
+                futures.wait(self._asleep, return_when=futures.FIRST_COMPLETED)
             else:
+                self._cut_short()
                 return
 
-    def _collect(self, *, wait: bool) -> None:
-        for size, future in list(self._asleep.items()):
-            if wait or future.done():
-                outcome = future.result().outcome
-                del self._asleep[size]
-                self._presume &= not (size in self._presumed and outcome is not Outcome.OOM)
+    def _start(self, attempt: Attempt) -> None:
+        future = start_trial(self._lab, self._spec, self._cell, attempt).until_asleep().future
+        if future.done():
+            future.result()
+        else:
+            self._asleep[future] = attempt.size
+
+    def _collect(self) -> None:
+        for future in [future for future in self._asleep if future.done()]:
+            del self._asleep[future]
+            self._presume &= future.result().outcome is Outcome.OOM
+
+    def _awaits_a_sleeper(self) -> bool:
+        """Above a size that has failed, the pool may wait 30 s for an answer of no use."""
+        readings = _readings(self._cell, self._space)
+        failed = [reading.size for reading in readings if reading.outcome is Outcome.OOM]
+        closed = next_size(readings, self._space) is None
+        return any(
+            not closed or size <= min(failed, default=size) for size in self._asleep.values()
+        )
+
+    def _cut_short(self) -> None:
+        self._unwanted.set()
+        for future, size in self._asleep.items():
+            try:
+                future.result()
+            except StoppedError:
+                if self._lab.stop.is_set():
+                    raise
+                with self._lab.editing():
+                    self._cell.cut_short.append(size)
 
     def _next(self) -> Attempt | None:
         cell, space = self._cell, self._space
         readings = _readings(cell, space)
-        presumed = self._asleep.keys() - {reading.size for reading in readings}
-        self._presumed |= presumed
+        failed = {reading.size for reading in readings if reading.outcome is not Outcome.FIT}
+        presumed = set(self._asleep.values()) - failed
+        readings = [reading for reading in readings if reading.size not in presumed]
         readings += [Reading(size, Outcome.OOM) for size in presumed]
         low, high = bounds(readings)
         size, hasty = next_size(readings, space), False
+        decisive = self._steady and low and high and (size is None or low >= CLOSE * high.size)
+        if decisive and (seeds := repeats_due(cell, low)):
+            self._lab.progress.update(cell.id, f"repeating {low}, which decides a verdict")
+            return Attempt(low, seed=seeds[0])
         if size is not None:
             # One whose failure would end the search gets the wait, which saves repeating it.
             hasty = self._can_hurry and not _haste_misled(cell) and not space.narrow(low, size)

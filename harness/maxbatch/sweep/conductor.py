@@ -1,6 +1,7 @@
 """A sweep, from matrix to report."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,7 @@ from maxbatch.sweep.meters import confirm_proofs, prove_budgets, settle_meter
 from maxbatch.sweep.plan import forget_failures, plan_cells
 from maxbatch.sweep.prepare import prepare_environments
 from maxbatch.sweep.progress import Progress
-from maxbatch.sweep.scripts import try_scripts
+from maxbatch.sweep.scripts import try_scripts, try_size_scripts
 from maxbatch.sweep.sizes import measure_sizes
 from maxbatch.sweep.start import Resources, default_folder, open_lab
 from maxbatch.sweep.timing import measure_times
@@ -100,7 +101,7 @@ def _measure(lab: Lab, attach: Callable[[Run], None]) -> None:
         plan_cells(lab)
         with lab.editing():
             attach(lab.run)
-        outside_pool = measure_sizes(lab)
+        outside_pool = measure_sizes(lab, functools.partial(_write_up, lab))
         if not confirm_proofs(lab):
             settle_meter(lab)
         elif not outside_pool:
@@ -108,6 +109,13 @@ def _measure(lab: Lab, attach: Callable[[Run], None]) -> None:
         lab.outside_pool |= outside_pool  # these start again, under the process meter
     measure_leaks(lab)
     measure_times(lab)
+
+
+def _write_up(lab: Lab, cells: set[str]) -> None:
+    """One model's scripts run while the others are still being measured."""
+    with lab.editing():
+        lab.run.comparisons = compare_cells(lab, complete=False)
+    try_size_scripts(lab, cells)
 
 
 def _publish(lab: Lab, history: History | None, *, complete: bool) -> Run:

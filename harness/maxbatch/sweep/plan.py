@@ -13,6 +13,7 @@ def plan_cells(lab: Lab) -> None:
     current = digester()
     with lab.editing():
         drop_stale(lab)
+        lab.run.comparisons = []
         cells = lab.cells()
         for spec in lab.chosen:
             if spec.id not in cells:

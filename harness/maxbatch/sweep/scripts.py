@@ -3,6 +3,8 @@
 import contextlib
 import re
 import tokenize
+from collections.abc import Callable
+from functools import partial
 
 from maxbatch.locks import take_turn
 from maxbatch.matrix.specs import CellSpec
@@ -16,6 +18,7 @@ from maxbatch.results.scrub import HIDDEN, Scrubber, looks_secret
 from maxbatch.results.store import load
 from maxbatch.sweep.earlier import earlier_spec
 from maxbatch.sweep.lab import Lab
+from maxbatch.sweep.slots import RESTING_SECONDS
 from maxbatch.trial.command import arguments, named_files
 from maxbatch.trial.record import excerpt
 from maxbatch.trial.switches import switch_variables
@@ -27,23 +30,41 @@ _ASSIGNED = re.compile(r"""(\w+)["'\]]*\s*(?::\s*\w+\s*=|[=:,])\s*[rbf]?(["'])([
 
 
 def try_scripts(lab: Lab) -> None:
-    """Call once the comparisons are stored. Scripts are made from the run as it was scrubbed."""
-    specs = {spec.id: spec for spec in lab.chosen}
-    stored = load(lab.store.folder)
-    regressions = [each for each in findings.tell(stored) if each.is_regression]
-    if stored.has_history:  # two pinned releases differ in the same way every night
-        regressions = [each for each in regressions if each.old.when]
-    runnable = [t for t in regressions if {t.old.cell.id, t.after.id} <= specs.keys()]
+    """Call once all comparisons are stored."""
+    regressions = _regressions(lab)
     with lab.editing():
-        kept = {
-            each.script.name
-            for each in regressions
-            if each.script and each.script.name == _name(each)
-        }
-        lab.run.scripts = [script for script in lab.run.scripts if script.name in kept]
-    due = [each for each in runnable if _name(each) not in kept]
+        current = set(map(_name, regressions))
+        lab.run.scripts = [script for script in lab.run.scripts if script.name in current]
+    _try_all(lab, regressions)
+
+
+def try_size_scripts(lab: Lab, cells: set[str]) -> None:
+    """Call once the sizes of these cells are compared and stored."""
+    sizes = [each for each in _regressions(lab) if each.comparison.metric == "max"]
+    _try_all(lab, [each for each in sizes if each.after.id in cells])
+
+
+def _regressions(lab: Lab) -> list[Told]:
+    """Scripts are made from the run as it was scrubbed."""
+    stored = load(lab.store.folder)
+    # In a history, two pinned releases differ in the same way every night.
+    return [
+        t
+        for t in findings.tell(stored)
+        if t.is_regression and (t.old.when or not stored.has_history)
+    ]
+
+
+def _try_all(lab: Lab, regressions: list[Told]) -> None:
+    specs = {spec.id: spec for spec in lab.chosen}
+    done = {script.name for script in lab.run.scripts}
+    due = [
+        each
+        for each in regressions
+        if {each.old.cell.id, each.after.id} <= specs.keys() and _name(each) not in done
+    ]
     untimed = [each for each in due if each.comparison.metric != "time"]
-    lab.each(lambda told: _try(lab, told, specs), untimed, max(lab.slots.most // 2, 1))
+    lab.each(lambda told: _try(lab, told, specs), untimed)
     for told in (each for each in due if each.comparison.metric == "time"):
         with take_turn(alone=True):
             _try(lab, told, specs)
@@ -78,11 +99,16 @@ def _try(lab: Lab, told: Told, specs: dict[str, CellSpec]) -> None:
             text, side, spec.model, lab.budget(spec.model)
         )
 
+    def run_beside_trials(side: str, on_idle: Callable[[float], None]) -> str:
+        on_idle(RESTING_SECONDS)  # its sleep cannot be seen, and must not keep a core from trials
+        with take_turn():
+            return run(side)
+
     if told.comparison.metric == "time":
         logs = {side: run(side) for side in sides}
     else:
-        with take_turn(), lab.workers(min(lab.slots.most, 2)) as pool:
-            logs = dict(zip(sides, pool.map(run, sides), strict=True))
+        started = {side: lab.slots.start(partial(run_beside_trials, side)) for side in sides}
+        logs = {side: pending.future.result() for side, pending in started.items()}
     script = Script(
         before=Side(run=told.comparison.before.run if told.old.when else "", cell=told.old.cell.id),
         after=told.after.id,

@@ -1,21 +1,19 @@
 """Finds each cell's bracket, and runs a witness wherever two brackets are apart."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from maxbatch.compare.conditions import obstacle
 from maxbatch.compare.size import WITNESS_RUNS, Claim, claim
 from maxbatch.matrix.specs import CellSpec
-from maxbatch.results.format import Cell, Outcome, Status
-from maxbatch.sweep.bracket import find_bracket
+from maxbatch.report.memory import parts
+from maxbatch.results.format import Cell, Status
+from maxbatch.sweep.bracket import CLOSE, find_bracket, repeats_due
 from maxbatch.sweep.earlier import earlier_spec
 from maxbatch.sweep.lab import Lab
 from maxbatch.sweep.trials import OutsidePoolError, start_trial
 from maxbatch.trial.attempt import Attempt
-
-# Near an edge, a size can fit by luck. Where two brackets are closer than this, the better one's
-# `max` must fit this many times before a witness is chosen.
-CLOSE = 0.8
-STEADY_FITS = 3
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,11 @@ class Side:
 Pair = tuple[Side, Side]
 
 
-def measure_sizes(lab: Lab) -> dict[str, str]:
-    """Returns the model families that need the process meter instead, each with its reason."""
+def measure_sizes(lab: Lab, on_change: Callable[[set[str]], None]) -> dict[str, str]:
+    """Returns the model families that need the process meter instead, each with its reason.
+
+    `on_change` is given the cells of a model whose brackets are apart, once its witnesses have run.
+    """
     cells, selves = lab.cells(), lab.run.earlier_selves()
     sides = {spec.id: Side(spec, cells[spec.id]) for spec in lab.chosen if spec.model.needs_search}
     pairs = [(sides[a], sides[b]) for a, b in lab.matrix.pairs() if a in sides and b in sides]
@@ -56,6 +57,8 @@ def measure_sizes(lab: Lab) -> dict[str, str]:
     def settle(group: tuple[list[Side], list[Pair]]) -> None:
         lab.each(search, [side for side in group[0] if side.cell.status is Status.UNFINISHED])
         settle_pairs(lab, group[1])
+        if any(_claim(lab, pair) for pair in group[1]):
+            on_change({side.spec.id for side in group[0]})
 
     lab.each(settle, groups.values())
     return outside
@@ -75,25 +78,32 @@ def _claim(lab: Lab, pair: Pair) -> tuple[Claim, Side, Side] | None:
     return (found, *pair) if found.better is pair[0].cell else (found, pair[1], pair[0])
 
 
+def _in_doubt(lab: Lab, pair: Pair) -> Side | None:
+    """The side whose `max` would make or hide a verdict, had it fitted by luck."""
+    if claimed := _claim(lab, pair):
+        found, better, _ = claimed
+        close = (found.worse.first_oom or 0) >= CLOSE * (better.cell.max or 0)
+        return better if close and not found.trials(better.cell) else None
+    if obstacle(pair[0].cell, pair[1].cell):
+        return None
+    for side, other in (pair, pair[::-1]):
+        # The brackets agree, and yet the peaks say that this side needs more for each sample.
+        mine, theirs = parts(side.cell), parts(other.cell)
+        if mine and theirs and mine[1] >= theirs[1] * (1 + 2 * lab.matrix.threshold):
+            return side
+    return None
+
+
 def _steady(lab: Lab, pair: Pair) -> bool:
     """Returns whether a bracket moved. An OOM at the old `max` wins, and the search goes on."""
-    if not (claimed := _claim(lab, pair)):
+    side = _in_doubt(lab, pair)
+    if not (side and side.cell.first_oom and (size := side.cell.max)):
         return False
-    found, better, _ = claimed
-    cell, size = better.cell, better.cell.max or 0
-    if (found.worse.first_oom or 0) < CLOSE * size or not cell.first_oom or found.trials(cell):
+    cell = side.cell
+    if not repeats_due(cell, size) or not (spec := side.runnable(lab)):
         return False
-    done = {trial.seed or 0 for trial in cell.trials_for("search") if trial.size == size}
-    seeds = [seed for seed in range(STEADY_FITS) if seed not in done]
-    if not seeds or not (spec := better.runnable(lab)):
-        return False
-    lab.progress.update(spec.id, f"repeating {size}, which decides a verdict")
-    started = [start_trial(lab, spec, cell, Attempt(size, seed=seed)) for seed in seeds]
-    outcomes = [pending.future.result().outcome for pending in started]
-    lab.progress.finish(spec.id, f"{size} again: {' '.join(outcomes)}")
-    if moved := any(outcome is not Outcome.FIT for outcome in outcomes):
-        find_bracket(lab, spec, cell)
-    return moved
+    find_bracket(lab, spec, cell, steady=True)
+    return cell.max != size
 
 
 def _witness(lab: Lab, pair: Pair) -> None:

@@ -1,5 +1,6 @@
 """What makes one trial of a cell differ from the next."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,3 +16,4 @@ class Attempt:
     baton: Baton | None = None
     hasty: bool = False  # on a GPU: give up at once where the pool would wait 10 s for memory
     on_idle: Callable[[float], None] | None = None  # on a CPU: told how long it has been idle
+    unwanted: threading.Event | None = None  # once set, the trial ends with no outcome

@@ -167,6 +167,7 @@ def _limits(budget: Budget, timeout: float, attempt: Attempt) -> Limits:
         resident=budget.size if on_cpu and not pooled else None,
         baton=attempt.baton,
         on_idle=attempt.on_idle if on_cpu and pooled else None,
+        unwanted=attempt.unwanted,
     )
     if attempt.purpose == "time":
         return replace(limits, poll=TIMING_POLL_SECONDS)

@@ -41,6 +41,7 @@ class Limits:
     gauge: Callable[[], int] | None = None  # reads the card
     baton: Baton | None = None  # run only in turns with another worker
     on_idle: Callable[[float], None] | None = None
+    unwanted: threading.Event | None = None
 
 
 @dataclass
@@ -116,7 +117,7 @@ class _Watcher:
         ending.card = 0 if limits.gauge else None
         try:
             while not ending.killed and not self._over():
-                if stop.is_set():
+                if stop.is_set() or (limits.unwanted and limits.unwanted.is_set()):
                     raise StoppedError
                 self._read(limits.poll)
                 if time.monotonic() - checked >= limits.poll and not self._over():
