@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, ModelSpec
 from maxbatch.results.format import Cell, Environment, Status
 from maxbatch.sweep.lab import Lab
-from maxbatch.sweep.meters import find_proof, is_proved, prove_budgets
+from maxbatch.sweep.meters import find_proof, is_proved, prove_budgets, why_unusable
 from maxbatch.sweep.plan import new_cell
 from maxbatch.sweep.prepare import prepare, request_of
 from maxbatch.sweep.stale import digester, still_holds
@@ -72,8 +72,7 @@ class Bench:
         if wait:
             is_proved(self.lab, CellSpec(spec, self.model))
         record, cell = self.record(spec), self.cell(spec)
-        proof = find_proof(record, self.lab.budget(self.model))
-        problem = record.problem or (proof.reason if proof else "")
+        problem = why_unusable(record, self.lab.budget(self.model))
         if problem or cell.status is Status.UNAVAILABLE:
             with self.lab.editing():
                 cell.status, cell.reason = (

@@ -9,7 +9,7 @@ from maxbatch.environments.recall import recall
 from maxbatch.matrix.specs import CellSpec
 from maxbatch.results.format import Environment
 from maxbatch.sweep.lab import Lab
-from maxbatch.sweep.meters import find_proof, is_proved, prove_budgets
+from maxbatch.sweep.meters import is_proved, prove_budgets, why_unusable
 from maxbatch.sweep.prepare import prepare
 from maxbatch.trial.variables import chosen_variables
 
@@ -30,8 +30,7 @@ def earlier_spec(lab: Lab, spec: CellSpec) -> CellSpec | None:
         if not lab.recalled[name].problem:
             prove_budgets(lab, [found])
     is_proved(lab, found)
-    proof = find_proof(lab.recalled[name], lab.budget(spec.model))
-    if problem := lab.recalled[name].problem or (proof and proof.reason):
+    if problem := why_unusable(lab.recalled[name], lab.budget(spec.model)):
         note = f"{name} could not be built again, so no change against it can be shown. {problem}"
         with lab.editing():
             lab.run.notes += [] if note in lab.run.notes else [note]

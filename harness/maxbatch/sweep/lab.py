@@ -50,9 +50,9 @@ class Lab:
         largest = max((footprint(self.budget(spec.model)) for spec in self.chosen), default=1)
         room = max(host.free_memory() // largest, 1)
         cores = min(max(host.cores() // self.matrix.threads, 1), MOST_JOBS)
-        most = len(self.device.cards) or self.jobs or cores * (1 + SLEEPERS)
-        busy = len(self.device.cards) or self.jobs or cores
-        self.slots = Slots(busy, min(most, room, self.jobs or most), self.stop)
+        cards = len(self.device.cards)
+        given = min(cards, self.jobs or cards) if cards else self.jobs
+        self.slots = Slots(given or cores, min(given or cores * (1 + SLEEPERS), room), self.stop)
         self.forks = Forks(min(room, MOST_FORK_SERVERS), self.stop)
 
     def close(self) -> None:

@@ -65,6 +65,12 @@ def find_proof(record: Environment, budget: Budget) -> Proof | None:
     return next((p for p in record.proofs if (p.meter, p.budget_bytes) == wanted), None)
 
 
+def why_unusable(record: Environment, budget: Budget) -> str:
+    """Empty unless it could not be built, or has failed this budget's proof."""
+    proof = find_proof(record, budget)
+    return record.problem or (proof.reason if proof else "")
+
+
 def prove_budgets(lab: Lab, specs: Iterable[CellSpec] | None = None) -> None:
     """Prove those that the cells need, up to the pool's wait, which the search need not share."""
     needed = {

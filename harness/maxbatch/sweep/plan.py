@@ -5,7 +5,7 @@ import secrets
 from maxbatch.matrix.specs import CellSpec
 from maxbatch.results.format import Cell, Status
 from maxbatch.sweep.lab import Lab
-from maxbatch.sweep.meters import find_proof
+from maxbatch.sweep.meters import why_unusable
 from maxbatch.sweep.stale import Digester, conditions, digester, drop_stale, model_hash
 
 
@@ -58,8 +58,7 @@ def new_cell(lab: Lab, spec: CellSpec, current: Digester) -> Cell:
 def _reopen(lab: Lab, spec: CellSpec, cell: Cell) -> None:
     """The answer is worked out anew from the trials, since the limit or resolution may differ."""
     record = lab.run.environments[cell.environment]
-    proof = find_proof(record, lab.budget(spec.model))
-    cell.reason = record.problem or (proof.reason if proof else "")
+    cell.reason = why_unusable(record, lab.budget(spec.model))
     cell.status = Status.UNAVAILABLE if cell.reason else Status.UNFINISHED
     cell.max = cell.first_oom = cell.exponent = cell.leak = cell.time = None
     cell.require = spec.model.require
