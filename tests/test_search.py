@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from maxbatch.measure.growth import exponent
+from maxbatch.measure.growth import exponent, size_at
 from maxbatch.measure.search import Reading, Space, fitted_peaks, search
 from maxbatch.results.format import Outcome, Status
 from peers import double_and_bisect
@@ -187,3 +187,9 @@ def test_padding_at_the_edge_does_not_decide_the_exponent():
 def test_flat_or_few_peaks_have_no_exponent():
     assert exponent([(1, 100), (2, 101), (4, 103)]) is None
     assert exponent([(1, 100), (2, 400)]) is None
+
+
+def test_a_padded_peak_does_not_flatten_the_prediction():
+    """MiB, from dense_3d: the peak at 404 was padded, and the edge lay between 550 and 670."""
+    peaks = [(2, 5), (37, 13), (404, 93), (518, 96), (650, 127)]
+    assert 550 < size_at(128, peaks, linear=True) < 750

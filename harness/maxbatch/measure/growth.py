@@ -48,12 +48,17 @@ def size_at(budget: int, points: Points, *, linear: bool) -> float | None:
     if not far:
         return None
     power = 1 if linear else exponent(points) or 2
-    last_size, last_peak = max(far)
+
+    def rise(start: tuple[int, int], end: tuple[int, int]) -> float:
+        return (end[1] - start[1]) / (math.pow(end[0], power) - math.pow(start[0], power))
+
     # Padding only ever adds to a peak, so of several that are close the lowest slope is truest.
-    slope = min((peak - last_peak) / (size**power - last_size**power) for size, peak in near)
+    best = min(near, key=lambda point: rise(max(far), point))
+    # Padding in the far one would flatten that slope, which in truth does not fall with size.
+    slope = max(rise(max(far), best), rise(min(far), best))
     if slope <= 0:
         return None
-    return math.pow(last_size**power + max(budget - last_peak, 0) / slope, 1 / power)
+    return math.pow(best[0] ** power + max(budget - best[1], 0) / slope, 1 / power)
 
 
 def split(points: Points) -> tuple[float, float] | None:
