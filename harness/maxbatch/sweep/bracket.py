@@ -103,20 +103,21 @@ class _Search:
             self._collect()
             if self._asleep and not self._presume:
                 futures.wait(self._asleep)
-            elif attempt := self._next():
-                self._start(replace(attempt, unwanted=self._unwanted))
+            elif attempts := self._next():
+                self._start([replace(each, unwanted=self._unwanted) for each in attempts])
             elif self._awaits_a_sleeper():
                 futures.wait(self._asleep, return_when=futures.FIRST_COMPLETED)
             else:
                 self._cut_short()
                 return
 
-    def _start(self, attempt: Attempt) -> None:
-        future = start_trial(self._lab, self._spec, self._cell, attempt).until_asleep().future
-        if future.done():
-            future.result()
-        else:
-            self._asleep[future] = attempt.size
+    def _start(self, attempts: list[Attempt]) -> None:
+        started = [start_trial(self._lab, self._spec, self._cell, each) for each in attempts]
+        for attempt, pending in zip(attempts, started, strict=True):
+            if pending.until_asleep().future.done():
+                pending.future.result()
+            else:
+                self._asleep[pending.future] = attempt.size
 
     def _collect(self) -> None:
         for future in [future for future in self._asleep if future.done()]:
@@ -143,7 +144,7 @@ class _Search:
                 with self._lab.editing():
                     self._cell.cut_short.append(size)
 
-    def _next(self) -> Attempt | None:
+    def _next(self) -> list[Attempt]:
         cell, space = self._cell, self._space
         readings = _readings(cell, space)
         failed = {reading.size for reading in readings if reading.outcome is not Outcome.FIT}
@@ -155,14 +156,14 @@ class _Search:
         decisive = self._steady and low and high and (size is None or low >= CLOSE * high.size)
         if decisive and (seeds := repeats_due(cell, low)):
             self._lab.progress.update(cell.id, f"repeating {low}, which decides a verdict")
-            return Attempt(low, seed=seeds[0])
+            return [Attempt(low, seed=seed) for seed in seeds]
         if size is not None:
             # One whose failure would end the search gets the wait, which saves repeating it.
             hasty = self._can_hurry and not _haste_misled(cell) and not space.narrow(low, size)
         elif high and high.size not in presumed and counted_trials(cell, space)[high.size].hasty:
             size = high.size  # only a trial that had the wait may close a bracket
         else:
-            return None
+            return []
         bracket = f"{low or '?'} fits, {f'{high.size} {high.outcome}' if high else '? fails'}"
         self._lab.progress.update(cell.id, f"{bracket}; trying {size}")
-        return Attempt(size, hasty=hasty)
+        return [Attempt(size, hasty=hasty)]
