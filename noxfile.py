@@ -123,7 +123,7 @@ def releases(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time maxbatch against doubling and bisecting, and count its false alarms. Takes an hour."""
+    """Time maxbatch against doubling and bisecting, and count its false alarms. Takes 2 hours."""
     install(session, "tests")
     options = ["-v", "-rP", "--benchmark-columns=median,min,max,rounds", "--benchmark-autosave"]
     session.run("pytest", "tests/long/test_bench.py", *options, *session.posargs)

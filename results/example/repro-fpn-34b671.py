@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 # Written by maxbatch, and needs nothing of it.
 #
-# The largest batch of fpn fell from 37 in tf2.15 (TensorFlow 2.15.1, Keras 2.15.0) to 34 in
-# tf2.22 (TensorFlow 2.22.1, Keras 3.16.0), a change of -8%, under 512 MiB on a CPU. This runs
-# batch 36 in each.
+# The largest batch of fpn fell from 16 in tf2.15 (TensorFlow 2.15.1, Keras 2.15.0) to 13 in
+# tf2.22 (TensorFlow 2.22.1, Keras 3.16.0), a change of -19% (between -24% and -12%), under 256
+# MiB on a CPU. This runs batch 15 in each.
 #
-#   python3 repro-fpn-f00dd1.py setup | sh -e    # builds both environments, with uv
-#   before/bin/python repro-fpn-f00dd1.py before
-#   after/bin/python repro-fpn-f00dd1.py after
+#   python3 repro-fpn-34b671.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-fpn-34b671.py before
+#   after/bin/python repro-fpn-34b671.py after
 import os
 import sys
 import types
@@ -232,10 +232,10 @@ def build(
     masks = random.randint(0, 2, (batch, size, size, classes)).astype("float32")
     return lambda: model.train_on_batch(images, masks)
 '''
-BUDGET_MIB = 512
+BUDGET_MIB = 256
 SIDES = {
-    'before': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '1'}, 'params': {'backbone': 'vgg16', 'size': 128, 'width': 16, 'batch': 36}},
-    'after': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '1'}, 'params': {'backbone': 'vgg16', 'size': 128, 'width': 16, 'batch': 36}},
+    'before': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '0'}, 'params': {'backbone': 'vgg16', 'size': 128, 'width': 16, 'batch': 15}},
+    'after': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '0'}, 'params': {'backbone': 'vgg16', 'size': 128, 'width': 16, 'batch': 15}},
 }
 
 

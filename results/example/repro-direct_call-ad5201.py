@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 # Written by maxbatch, and needs nothing of it.
 #
-# The largest batch of direct_call fell from 174 in tf2.15 (TensorFlow 2.15.1, Keras 2.15.0) to 17
+# The largest batch of direct_call fell from 176 in tf2.15 (TensorFlow 2.15.1, Keras 2.15.0) to 17
 # in tf2.22 (TensorFlow 2.22.1, Keras 3.16.0), a change of -90%, under 512 MiB on a CPU. This runs
-# batch 96 in each.
+# batch 97 in each.
 #
-#   python3 repro-direct_call-98e117.py setup | sh -e    # builds both environments, with uv
-#   before/bin/python repro-direct_call-98e117.py before
-#   after/bin/python repro-direct_call-98e117.py after
+#   python3 repro-direct_call-ad5201.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-direct_call-ad5201.py before
+#   after/bin/python repro-direct_call-ad5201.py after
 import os
 import sys
 import types
@@ -68,8 +68,8 @@ def build(batch: int, size: int = 224) -> Callable[[], Any]:
 '''
 BUDGET_MIB = 512
 SIDES = {
-    'before': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '1'}, 'params': {'size': 96, 'batch': 96}},
-    'after': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '1'}, 'params': {'size': 96, 'batch': 96}},
+    'before': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '0'}, 'params': {'size': 96, 'batch': 97}},
+    'after': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '0'}, 'params': {'size': 96, 'batch': 97}},
 }
 
 

@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 # Written by maxbatch, and needs nothing of it.
 #
-# The largest batch of deeplab_aspp fell from 26 in tf2.15 (TensorFlow 2.15.1, Keras 2.15.0) to 22
-# in tf2.22 (TensorFlow 2.22.1, Keras 3.16.0), a change of -15%, under 256 MiB on a CPU. This runs
-# batch 24 in each.
+# The largest batch of deeplab_aspp fell from 21 in tf2.15 (TensorFlow 2.15.1, Keras 2.15.0) to 18
+# in tf2.22 (TensorFlow 2.22.1, Keras 3.16.0), a change of -14%, under 256 MiB on a CPU. This runs
+# batch 20 in each.
 #
-#   python3 repro-deeplab_aspp-d5f096.py setup | sh -e    # builds both environments, with uv
-#   before/bin/python repro-deeplab_aspp-d5f096.py before
-#   after/bin/python repro-deeplab_aspp-d5f096.py after
+#   python3 repro-deeplab_aspp-14636c.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-deeplab_aspp-14636c.py before
+#   after/bin/python repro-deeplab_aspp-14636c.py after
 import os
 import sys
 import types
@@ -140,8 +140,8 @@ def build(batch: int, bn: str = "training", size: int = 228, width: int = 64) ->
 '''
 BUDGET_MIB = 256
 SIDES = {
-    'before': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '1'}, 'params': {'size': 96, 'width': 8, 'batch': 24}},
-    'after': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '1'}, 'params': {'size': 96, 'width': 8, 'batch': 24}},
+    'before': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '0'}, 'params': {'size': 96, 'width': 8, 'batch': 20}},
+    'after': {'framework': 'tensorflow', 'variables': {'TF_ENABLE_ONEDNN_OPTS': '0'}, 'params': {'size': 96, 'width': 8, 'batch': 20}},
 }
 
 
