@@ -12,7 +12,10 @@ import time
 import psutil
 import pytest
 
-from support import HERE, PAGES, has_ended, wait_for
+from maxbatch.errors import StoppedError
+from maxbatch.matrix.load import load_matrix
+from maxbatch.sweep.start import Resources, open_lab
+from support import HERE, PAGES, Quiet, has_ended, wait_for
 
 # Each trial leaves two children, of which one has left the process group.
 MODEL = """
@@ -90,6 +93,21 @@ def test_a_full_disk(work):
     kept = trials(work)
     assert set(work.sweep().verdicts().values()) == {"regression"}
     assert all(trials(work)[name][: len(each)] == each for name, each in kept.items())
+
+
+def test_the_first_error_is_not_hidden_by_the_work_that_it_stopped(work):
+    work.write("m.py", MODEL)
+    matrix = load_matrix(work.write("m.yaml", MATRIX))
+    with open_lab(matrix, list(matrix.cells), work.folder / "out", Resources(), Quiet()) as lab:
+
+        def task(error):
+            time.sleep(0 if error is StoppedError else 0.3)
+            raise error
+
+        with pytest.raises(PermissionError):
+            lab.each(task, [StoppedError, PermissionError], 2)
+        with pytest.raises(StoppedError):
+            lab.each(task, [StoppedError])
 
 
 def test_an_index_that_goes_away_between_resolving_and_installing(work, index):

@@ -11,6 +11,7 @@ from maxbatch.device import host
 from maxbatch.device.choose import Device
 from maxbatch.device.deck import Deck
 from maxbatch.environments.commands import stop_on
+from maxbatch.errors import StoppedError
 from maxbatch.matrix.specs import CellSpec, Matrix, ModelSpec
 from maxbatch.results.format import Cell, Environment, Meter, Proof, Run
 from maxbatch.results.store import Store
@@ -89,7 +90,12 @@ class Lab:
         self, task: Callable[[Item], object], items: Iterable[Item], count: int | None = None
     ) -> None:
         with self.workers(count) as pool:
-            for future in as_completed([pool.submit(task, item) for item in items]):
+            futures = [pool.submit(task, item) for item in items]
+            for future in as_completed(futures):
+                # A task that was stopped can end before the one whose error stopped it.
+                with contextlib.suppress(StoppedError):
+                    future.result()
+            for future in futures:
                 future.result()
 
     def holds_two(self) -> bool:
