@@ -87,7 +87,7 @@ def test_a_full_disk(work):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
         check=False,
     )
-    assert (done.returncode, b"Traceback" in done.stderr) == (2, False)
+    assert (done.returncode, b"Traceback" in done.stderr) == (2, False), done.stderr.decode()
     assert b"results.json'. Make room" in done.stderr
     assert nothing_is_left(work)
     kept = trials(work)
