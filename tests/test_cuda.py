@@ -10,9 +10,9 @@ import pytest
 
 from maxbatch import paths
 from maxbatch.environments.cuda import plan
+from maxbatch.environments.ensure import InstalledEnvironment
 from maxbatch.environments.inventory import Inventory
 from maxbatch.environments.libraries import provide_libraries
-from maxbatch.environments.provide import Ready
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
 from maxbatch.measure.search import Space
 from maxbatch.results.format import Trial
@@ -20,7 +20,7 @@ from maxbatch.sweep.bracket import counted_trials
 from maxbatch.trial.outcome import judge_libraries
 from maxbatch.trial.switches import XLA_RAN, settings
 from maxbatch.trial.variables import gpu_variables
-from maxbatch.trial.watch import Ending
+from maxbatch.trial.watch import WorkerOutput
 from support import make_cell
 
 FLOATED = {"nvidia-cuda-runtime-cu12": "12.9.79", "nvidia-cudnn-cu12": "9.29.0.40"}
@@ -65,7 +65,9 @@ def test_homes_lead_the_path_and_a_library_from_elsewhere_is_an_error(work, monk
     cuda = provide_libraries(
         wanted, plan(wanted, inventory.packages), inventory, contextlib.ExitStack()
     )
-    ready = Ready(Path(sys.executable), inventory, "", framework="tensorflow", cuda=cuda)
+    ready = InstalledEnvironment(
+        Path(sys.executable), inventory, "", framework="tensorflow", cuda=cuda
+    )
     variables = gpu_variables(ready, {"workspace": "512MiB", "autotune": "off"}, {})
     assert variables["LD_LIBRARY_PATH"].split(":")[:3] == [
         str(work.folder / d) for d in ("dnn", "cuda/lib64", "driver")
@@ -85,7 +87,7 @@ def test_homes_lead_the_path_and_a_library_from_elsewhere_is_an_error(work, monk
         command = [sys.executable, "-c", script, paths.WORKER / "libraries.py", *names]
         loaded = json.loads(subprocess.check_output(command, env=variables))
         assert len(loaded) == len(names)
-        return judge_libraries(Ending(events={"done": {"libraries": loaded}}), cuda.folders())
+        return judge_libraries(WorkerOutput(events={"done": {"libraries": loaded}}), cuda.folders())
 
     assert judged("libcudart.so.9.0", "libcudnn.so.7") is None
     assert (

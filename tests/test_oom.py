@@ -2,7 +2,7 @@ import pytest
 
 from maxbatch.oom.evidence import find_evidence
 from maxbatch.trial.outcome import Budget, judge
-from maxbatch.trial.watch import Ending
+from maxbatch.trial.watch import WorkerOutput
 
 POOL = (
     "ResourceExhaustedError: OOM when allocating tensor with shape[8,32,32,14] and type float on "
@@ -19,7 +19,7 @@ WENT_ON = (
 
 
 def raised(text, log=""):
-    return Ending(events={"raised": {"causes": [text], "frames": []}}, log=log)
+    return WorkerOutput(events={"raised": {"causes": [text], "frames": []}}, log=log)
 
 
 def test_the_refused_tensor_is_read():
@@ -50,21 +50,21 @@ def test_a_logged_tensor_that_could_never_fit_is_the_one_named(budget, batch):
         (raised("Cannot parse tensor from proto", log=GAVE_UP), "gpu", "allocator", "oom"),
         (raised("Cannot parse tensor from proto"), "gpu", "allocator", "error"),
         (raised("ValueError: bad shape", log=GAVE_UP), "gpu", "allocator", "error"),
-        (Ending(returncode=-6, log="what():  std::bad_alloc"), "cpu", "process", "oom"),
+        (WorkerOutput(returncode=-6, log="what():  std::bad_alloc"), "cpu", "process", "oom"),
         (
-            Ending(returncode=-6, log="Check failed: count > 0 (-5 vs. 0)"),
+            WorkerOutput(returncode=-6, log="Check failed: count > 0 (-5 vs. 0)"),
             "gpu",
             "allocator",
             "crash",
         ),
-        (Ending(returncode=-11, log=GAVE_UP), "gpu", "allocator", "oom"),
-        (Ending(returncode=-11, log=WENT_ON), "gpu", "allocator", "crash"),
-        (Ending(returncode=-9, killed="timeout", log=GAVE_UP), "gpu", "allocator", "timeout"),
-        (Ending(returncode=-9, killed="machine"), "cpu", "allocator", "crash"),
-        (Ending(returncode=0, log=CPU_POOL), "cpu", "allocator", "error"),
-        (Ending(events={"done": {}}, log=GAVE_UP), "gpu", "allocator", "fit"),
-        (Ending(events={"done": {"resident_peak": 101}}), "cpu", "process", "oom"),
-        (Ending(events={"done": {"resident_peak": 101}}), "cpu", "allocator", "fit"),
+        (WorkerOutput(returncode=-11, log=GAVE_UP), "gpu", "allocator", "oom"),
+        (WorkerOutput(returncode=-11, log=WENT_ON), "gpu", "allocator", "crash"),
+        (WorkerOutput(returncode=-9, killed="timeout", log=GAVE_UP), "gpu", "allocator", "timeout"),
+        (WorkerOutput(returncode=-9, killed="machine"), "cpu", "allocator", "crash"),
+        (WorkerOutput(returncode=0, log=CPU_POOL), "cpu", "allocator", "error"),
+        (WorkerOutput(events={"done": {}}, log=GAVE_UP), "gpu", "allocator", "fit"),
+        (WorkerOutput(events={"done": {"resident_peak": 101}}), "cpu", "process", "oom"),
+        (WorkerOutput(events={"done": {"resident_peak": 101}}), "cpu", "allocator", "fit"),
     ],
 )
 def test_only_an_exhausted_budget_is_an_oom(ending, device, meter, outcome):

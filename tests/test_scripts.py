@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from maxbatch.report.findings import tell
+from maxbatch.report.findings import comparison_views
 from maxbatch.report.issue import MOST_CHARACTERS
 from maxbatch.report.script import Setting, write_script
 from maxbatch.report.templating import fenced, markdown_text
@@ -163,9 +163,9 @@ def test_markdown_stays_text(text, safe):
 def test_every_kind_of_script_is_sound_python(metric, device, kind):
     """Most of these cannot run here, so at least no name in them may be undefined."""
     run = load(ROOT / "results/example")
-    told = tell(run)[0]
-    told.comparison.metric, told.comparison.verdict = metric, Verdict.UNCHANGED
-    for party in (told.old, told.new):
+    views = comparison_views(run)[0]
+    views.comparison.metric, views.comparison.verdict = metric, Verdict.UNCHANGED
+    for party in (views.old, views.new):
         pooled = kind.startswith("tensorflow") or (device == "gpu" and kind != "command")
         party.cell.device, party.cell.meter = device, "allocator" if pooled else "process"
         party.cell.command = ["train"] if kind == "command" else []
@@ -173,7 +173,7 @@ def test_every_kind_of_script_is_sound_python(metric, device, kind):
         party.environment.facts["tensorflow"] = "1.14.0" if "1" in kind else "2.20.0"
         party.environment.switches = {"xla": "on", "precision": "float32"}
     settings = dict.fromkeys(["before", "after"], Setting({}, ["train"]))
-    text = write_script(told, "repro.py", 8, "", settings, [])
+    text = write_script(views, "repro.py", 8, "", settings, [])
     check = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", "-"]
     assert subprocess.run(check, input=text, text=True, check=False).returncode == 0
 

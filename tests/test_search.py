@@ -150,7 +150,9 @@ def test_a_model_that_only_errs_or_runs_out_has_failed():
 
 
 def test_a_failed_import_ends_the_search_at_once():
-    found, seen = run(lambda size: Reading(size, Outcome.ERROR, hopeless=True), Space(BUDGET, 99))
+    found, seen = run(
+        lambda size: Reading(size, Outcome.ERROR, failed_at_import=True), Space(BUDGET, 99)
+    )
     assert (found.status, len(seen)) == (Status.FAILED, 1)
 
 

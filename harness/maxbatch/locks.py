@@ -26,7 +26,7 @@ def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int
 
 
 @contextlib.contextmanager
-def take_turn(*, alone: bool = False) -> Iterator[None]:
+def machine_lock(*, alone: bool = False) -> Iterator[None]:
     """Heavy work goes in this block, so that no sweep does any while another times a step."""
     folder = paths.cache() / "locks"
     with contextlib.ExitStack() as stack:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from maxbatch.device.choose import choose_device
-from maxbatch.environments.provide import provide
+from maxbatch.environments.ensure import ensure_environment
 from maxbatch.matrix.load import load_matrix
 from maxbatch.measure.search import Space
 from maxbatch.sweep.meters import prove_budgets
@@ -55,7 +55,7 @@ def searched(cell):
 def peer(work, matrix, *, one_process):
     (spec,), outcomes = matrix.cells, []
     budget = spec.model.memory.size
-    with provide(matrix, spec.environment, "cpu", datetime.now(UTC)) as ready:
+    with ensure_environment(matrix, spec.environment, "cpu", datetime.now(UTC)) as ready:
         variables = trial_variables(ready, choose_device("cpu"), {"PYTHONHASHSEED": "0"}, {})
         script = Path(__file__).with_name("peer.py")
         command = [

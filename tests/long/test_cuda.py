@@ -11,7 +11,7 @@ import pytest
 from maxbatch import paths
 from maxbatch.device.choose import Device
 from maxbatch.device.nvml import Card
-from maxbatch.environments.provide import provide
+from maxbatch.environments.ensure import ensure_environment
 from maxbatch.matrix.load import load_matrix
 from maxbatch.trial.variables import trial_variables
 
@@ -45,7 +45,7 @@ def probe(work, entry):
     print(work.run("env", "build", "m.yaml", "--device", "gpu"))
     device = Device((Card("GPU-0", "a card", (7, 5), "580", 2**34, 2**34),))
     for spec in matrix.environments.values():
-        with provide(matrix, spec, "gpu", datetime.now(UTC)) as ready:
+        with ensure_environment(matrix, spec, "gpu", datetime.now(UTC)) as ready:
             variables = trial_variables(ready, device, {}, {})
             command = [ready.python, "-c", PROBE, paths.WORKER / "libraries.py"]
             done = subprocess.run(

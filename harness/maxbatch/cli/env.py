@@ -11,9 +11,9 @@ from maxbatch.cli.summary import NO_RESULT
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.culprit.git import forget_clones
 from maxbatch.device.choose import choose_device
-from maxbatch.environments import cache, memo
+from maxbatch.environments import cache, resolution_cache
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.environments.provide import provide
+from maxbatch.environments.ensure import ensure_environment
 from maxbatch.matrix.specs import choose
 from maxbatch.report import words
 from maxbatch.results.format import DeviceKind, Environment
@@ -45,7 +45,9 @@ def build(typed: str | None, names: tuple[str, ...], kind: DeviceKind | None) ->
         for name in choose("environment", names, matrix.environments.values()):
             progress.update(name, "building the environment")
             try:
-                with provide(matrix, matrix.environments[name], device, now, card) as ready:
+                with ensure_environment(
+                    matrix, matrix.environments[name], device, now, card
+                ) as ready:
                     for note in ready.cuda.notes:
                         progress.say(f"{name}: {note}")
                     progress.finish(name, f"ready: {ready.python}")
@@ -93,7 +95,7 @@ def prune(days: int, everything: bool) -> None:
         cache.remove(e.folder.name) for e in entries if not e.complete or e.last_used <= oldest
     )
     if everything:
-        memo.forget_all()
+        resolution_cache.forget_all()
         forget_clones()
     click.echo(f"Removed {words.count(removed, 'environment')}, kept {len(entries) - removed}.")
     if removed:

@@ -10,8 +10,8 @@ import webencodings
 
 from maxbatch.errors import UserError
 from maxbatch.oom.explain import Explanation, explain
-from maxbatch.report import why
-from maxbatch.results.format import Allocation, Autopsy
+from maxbatch.report import oom_text
+from maxbatch.results.format import Allocation, OomDiagnosis
 from maxbatch.units import MIB
 
 
@@ -28,11 +28,11 @@ def command(log: BinaryIO, as_json: bool) -> None:
 
 
 def _fields(found: Explanation) -> dict[str, Any]:
-    evidence, autopsy = found.evidence, found.autopsy or Autopsy()
+    evidence, autopsy = found.evidence, found.autopsy or OomDiagnosis()
     refused = (evidence and evidence.refused) or Allocation()
     return {
         "verdict": found.verdict,
-        "reason": why.cause(autopsy) if evidence else found.reason,
+        "reason": oom_text.cause(autopsy) if evidence else found.reason,
         "shape": refused.shape,
         "dtype": refused.dtype,
         "allocator": (evidence and evidence.allocator) or None,
@@ -49,11 +49,15 @@ def _lines(found: Explanation) -> list[str]:
     memory = "Main memory" if found.evidence.in_main_memory else "The device's memory"
     lines = [
         f"oom: {memory} ran out.",
-        why.request(found.evidence.refused, autopsy),
-        why.cause(autopsy),
+        oom_text.request(found.evidence.refused, autopsy),
+        oom_text.cause(autopsy),
     ]
     if autopsy.largest:
-        lines += ["", "Largest groups of chunks:", *(f"  {why.group(g)}" for g in autopsy.largest)]
+        lines += [
+            "",
+            "Largest groups of chunks:",
+            *(f"  {oom_text.group(g)}" for g in autopsy.largest),
+        ]
     if autopsy.map:
-        lines += ["", f"The pool ({why.MAP_LEGEND}):", f"  {autopsy.map}"]
+        lines += ["", f"The pool ({oom_text.MAP_LEGEND}):", f"  {autopsy.map}"]
     return lines + quoted

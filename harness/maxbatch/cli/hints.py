@@ -13,10 +13,10 @@ def questions(
 ) -> Iterator[tuple[str, str, str, Metric]]:
     """The model, both ends and the metric. The ends come from the run, since `latest` moves on."""
     gating = set(map(id, run.gating()))
-    for each in findings.changes(run, findings.tell(run)):
+    for each in findings.changes(run, findings.comparison_views(run)):
         comparison, old, new = each.comparison, each.old.cell, each.after
         wanted = (
-            each.is_regression and id(comparison) in gating and not (news_only and each.standing)
+            each.is_regression and id(comparison) in gating and not (news_only and each.known_label)
         )
         if wanted and old.model == new.model:
             near, far = (f"{folder}:{cell.environment_key}" for cell in (old, new))

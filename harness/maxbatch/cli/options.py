@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from maxbatch.device.deck import WAIT_SECONDS
+from maxbatch.device.pool import WAIT_SECONDS
 
 jobs_option = click.option(
     "--jobs", type=click.IntRange(1), metavar="N", help="The most trials at once."

@@ -32,9 +32,9 @@ _STYLES = {
 
 
 def print_summary(console: Console, run: Run, report: Path) -> None:
-    told = findings.tell(run)
+    views = findings.comparison_views(run)
     verdicts: dict[tuple[str, str], list[Text]] = defaultdict(list)
-    for each in told:
+    for each in views:
         verdict = each.comparison.verdict
         parts = [verdict.replace("_", " "), each.change]
         parts += [f"against {each.against}"] if each.against != run.baseline else []
@@ -52,14 +52,14 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
             verdict_text = Text("; ").join(verdicts[cell.id, metric])
             table.add_row(cell.model, cell.environment, budget, result, verdict_text)
     console.print(table)
-    changes = findings.changes(run, told)
+    changes = findings.changes(run, views)
     lines = [
-        f"{n}. {t.sentence}{f' ({t.standing})' if t.standing else ''}"
+        f"{n}. {t.sentence}{f' ({t.known_label})' if t.known_label else ''}"
         for n, t in enumerate(changes, 1)
     ]
     if run.has_history and lines and not changes[0].old.when:
-        lines[:0] = [findings.headline(run, told), "Between environments, which does not gate:"]
-    lines = [*(lines or [findings.headline(run, told)]), *run.notes]
+        lines[:0] = [findings.headline(run, views), "Between environments, which does not gate:"]
+    lines = [*(lines or [findings.headline(run, views)]), *run.notes]
     scripts = [each.script.name for each in changes if each.script and each.script.confirmed]
     if scripts:
         lines.append(f"Scripts that reproduce it: {', '.join(scripts)}")

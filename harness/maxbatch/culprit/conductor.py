@@ -76,7 +76,7 @@ def _first_ends(matrix: Matrix, question: Question) -> list[EnvironmentSpec]:
     for typed in (question.near, question.far):
         if not is_version(typed):
             raise UserError(f"'{typed}' is not a version. For a commit, add --git URL.")
-    if spec.is_owners or spec.lock:
+    if spec.user_managed or spec.lock:
         return [spec]
     return [pinned(spec, Pin(package, version=question.near.lstrip("vV")), question.near)]
 

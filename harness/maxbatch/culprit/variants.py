@@ -6,7 +6,7 @@ from datetime import datetime
 
 from maxbatch.culprit.bench import Bench
 from maxbatch.environments import tensorflow
-from maxbatch.environments.hold import hold, top_packages
+from maxbatch.environments.relock import relock_with_changes, top_packages
 from maxbatch.environments.resolve import Resolver
 from maxbatch.matrix.specs import EnvironmentSpec
 
@@ -36,7 +36,7 @@ class Base:
             requirements=None,
             project=None,
             interpreter=None,
-            as_is=spec.is_owners,
+            lock_is_users=spec.user_managed,
             python=self.record.python,
             lock=self.lines,
         )
@@ -49,7 +49,7 @@ class Base:
         second_choice: Sequence[str] = (),
     ) -> EnvironmentSpec:
         """`spec` is `self.spec`, with whatever else is to differ. Raises UnavailableError."""
-        return hold(self._resolver, spec, self._tops, moves, as_of, second_choice)
+        return relock_with_changes(self._resolver, spec, self._tops, moves, as_of, second_choice)
 
     def at(
         self, package: str, label: str, requirement: str, as_of: datetime | None

@@ -33,8 +33,8 @@ def _link(theirs: str, ours: str, names: list[str]) -> None:
                 os.link(f"{theirs}/{name}", f"{ours}/{name}")
 
 
-def compile_rest(target: Path, held: int) -> None:
+def compile_rest(target: Path, lock_fd: int) -> None:
     """uv's own compiler fails on Python 3.6."""
     with contextlib.suppress(UnavailableError):  # packages ship files for other Pythons
         compileall = ("-Im", "compileall", "-qq", f"-j{min(len(os.sched_getaffinity(0)), 8)}")
-        run([target / "bin/python", *compileall, target / "lib"], variables={}, hold=[held])
+        run([target / "bin/python", *compileall, target / "lib"], variables={}, lock_fds=[lock_fd])

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from maxbatch import paths
-from maxbatch.locks import lock, take_turn
+from maxbatch.locks import lock, machine_lock
 from maxbatch.results.store import write_whole
 
 MANIFEST = "maxbatch.json"
@@ -51,12 +51,12 @@ def lease(
     """Yield the environment's folder. `build` fills it, given a lock, and returns its manifest."""
     folder = _root() / key
     with lock(_lock_file(key, "use"), shared=True):
-        with lock(_lock_file(key, "build")) as held:
+        with lock(_lock_file(key, "build")) as lock_fd:
             if not ((folder / MANIFEST).exists() and (folder / needs).exists()):
                 _delete(folder)
                 try:
-                    with take_turn():
-                        write_whole(folder / MANIFEST, json.dumps(build(folder, held)))
+                    with machine_lock():
+                        write_whole(folder / MANIFEST, json.dumps(build(folder, lock_fd)))
                 except Exception:
                     _delete(folder)
                     raise

@@ -16,7 +16,15 @@ _thread = threading.local()
 
 
 class UnavailableError(Exception):
-    """An environment cannot be had. The sweep reports the reason and goes on."""
+    """An environment cannot be had. The sweep reports the reason and goes on.
+
+    `summary` is published, so it holds only maxbatch's own words, and names of packages and files.
+    Whatever another program said, and any address or path, goes in `detail`.
+    """
+
+    def __init__(self, summary: str, detail: str = "") -> None:
+        super().__init__(f"{summary}\n{detail}".strip())
+        self.summary, self.detail = summary, detail
 
 
 def stop_on(stop: threading.Event) -> None:
@@ -30,15 +38,15 @@ def run(
     variables: Mapping[str, str],
     folder: Path | None = None,
     given: str = "",
-    hold: Sequence[int] = (),
+    lock_fds: Sequence[int] = (),
 ) -> str:
-    """Return the program's output. It inherits the locks in `hold`, in case it outlives us."""
+    """Return the program's output. It inherits the locks in `lock_fds`, in case it outlives us."""
     try:
         process = subprocess.Popen(
             arguments,
             env={**variables, "MAXBATCH_SCRATCH": reaper().scratch},
             cwd=folder,
-            pass_fds=hold,
+            pass_fds=lock_fds,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -9,6 +9,7 @@ from maxbatch.device.nvml import Card
 from maxbatch.environments import tensorflow
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.compatibility import check_card, numbers, tested_with
+from maxbatch.frameworks import framework_named
 from maxbatch.matrix.specs import EnvironmentSpec
 
 # NVIDIA's list of the wheels that make up each CUDA release.
@@ -47,10 +48,10 @@ class Plan:
 
 def plan(spec: EnvironmentSpec, packages: Mapping[str, str], card: Card | None = None) -> Plan:
     """`packages` is a lock or an inventory. Raises UnavailableError where nothing would work."""
-    version = None if spec.backend in ("jax", "torch") else tensorflow.version_in(packages)
+    version = None if framework_named(spec.backend).brings_cuda else tensorflow.version_in(packages)
     tested = tested_with(version) if version else None
     locked = _locked(packages, r"cuda-runtime", 2), _locked(packages, r"cudnn", 3)
-    theirs = spec.is_owners
+    theirs = spec.user_managed
     found = Plan(complete=not theirs or bool(spec.cuda or spec.cuda_home))
     default = locked if not tested or (theirs and all(locked)) else tested
     pinned = any(pin.name.startswith("nvidia-cudnn") for pin in spec.pins) and locked[1]

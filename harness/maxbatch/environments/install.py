@@ -14,14 +14,14 @@ from maxbatch.environments.uv import uv, uv_pip
 
 def install_lock(
     target: Path,
-    held: int,
+    lock_fd: int,
     python: Path,
     lines: Sequence[str],
     folder: Path,
     shared: Collection[str] | None = None,
 ) -> dict[str, object]:
     """With `shared`, it is for a trial or two: only those lines are worth keeping in uv's cache."""
-    uv("venv", "--no-project", "--python", python, target, hold=[held])
+    uv("venv", "--no-project", "--python", python, target, lock_fds=[lock_fd])
     # uv would reuse its build of a folder whose pyproject.toml has not changed.
     refresh = ["--refresh"] if any(local_path(line, folder) for line in lines) else []
     once = [line for line in lines if shared is not None and line not in shared and " " not in line]
@@ -31,18 +31,18 @@ def install_lock(
     ):
         if part:
             arguments = "install", "--no-deps", "--exclude-newer=false", f"--python={target}"
-            uv_pip(*arguments, *flags, "-r-", folder=folder, requirements=part, hold=[held])
-    return _finish(target, held, lines, bytecode=shared is None)
+            uv_pip(*arguments, *flags, "-r-", folder=folder, requirements=part, lock_fds=[lock_fd])
+    return _finish(target, lock_fd, lines, bytecode=shared is None)
 
 
-def install_project(target: Path, held: int, python: Path, project: Path) -> dict[str, object]:
+def install_project(target: Path, lock_fd: int, python: Path, project: Path) -> dict[str, object]:
     place = {"UV_PROJECT_ENVIRONMENT": str(target)}
-    uv("sync", "--frozen", "--python", python, folder=project, hold=[held], variables=place)
-    return _finish(target, held, ())
+    uv("sync", "--frozen", "--python", python, folder=project, lock_fds=[lock_fd], variables=place)
+    return _finish(target, lock_fd, ())
 
 
 def _finish(
-    target: Path, held: int, lines: Sequence[str], *, bytecode: bool = True
+    target: Path, lock_fd: int, lines: Sequence[str], *, bytecode: bool = True
 ) -> dict[str, object]:
     python = target / "bin" / "python"
     inventory = take_inventory(python)
@@ -52,7 +52,7 @@ def _finish(
         file.with_name("libnvrtc.so").symlink_to(file.name)
     borrow(target, inventory)
     if bytecode:
-        compile_rest(target, held)
+        compile_rest(target, lock_fd)
     return {"python": inventory.python, "packages": inventory.packages}
 
 

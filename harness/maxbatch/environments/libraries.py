@@ -77,7 +77,7 @@ def provide_libraries(
     )
 
 
-def _install(target: Path, held: int, specs: list[str]) -> dict[str, object]:
+def _install(target: Path, lock_fd: int, specs: list[str]) -> dict[str, object]:
     packages = conda.install(specs, target, " with ".join(specs))
     (target / "nvvm/libdevice").mkdir(parents=True, exist_ok=True)  # the layout that XLA expects
     for file in target.glob("lib/libdevice*.bc"):

@@ -35,7 +35,7 @@ def recall(
         cudnn=record.asked.get("cudnn"),
         cuda_home=homes.get("cuda_home"),
         cudnn_home=homes.get("cudnn_home"),
-        as_is="as_is" in record.asked,
+        lock_is_users="as_is" in record.asked,
         switches=record.switches,
         variables=variables,
     )

@@ -15,6 +15,7 @@ from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.pythons import OWN_VERSION, wanted_python
 from maxbatch.environments.releases import Release, exact_pin, find_release, specifier
 from maxbatch.environments.uv import compile_as_of
+from maxbatch.frameworks import framework_named
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
 from maxbatch.matrix.values import MOVING_VERSIONS
 from maxbatch.results.format import DeviceKind
@@ -126,12 +127,9 @@ class Resolver:
         plain_tensorflow: bool = False,
     ) -> tuple[str, ...]:
         lines = [self._line(spec, pin) for pin in spec.pins]
-        if spec.backend in ("jax", "torch") and not spec.requirements:
+        if framework_named(spec.backend).brings_cuda and not spec.requirements:
             lines += [] if spec.pin("keras") else ["keras"]
-            lines += ["scipy"] if spec.backend == "jax" else []  # Keras needs it, and JAX may not
-            lines += [
-                "jax[cuda12]" if (spec.backend, self.device) == ("jax", "gpu") else spec.backend
-            ]
+            lines += framework_named(spec.backend).requirements(self.device)
         if plain_tensorflow:
             lines = [re.sub(r"^tensorflow-cpu\b", "tensorflow", line) for line in lines]
         arguments: list[str | Path] = ["--python", python, "--no-annotate"]

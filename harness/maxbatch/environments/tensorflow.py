@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from maxbatch.frameworks.tensorflow import TensorFlow
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.format import DeviceKind
 
-# Every name under which the `tensorflow` module is published.
-DISTRIBUTIONS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tf-nightly", "tf-nightly-cpu")
+DISTRIBUTIONS = TensorFlow.distributions
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def uv(
     *arguments: str | Path,
     folder: Path | None = None,
     given: str = "",
-    hold: Sequence[int] = (),
+    lock_fds: Sequence[int] = (),
     variables: Mapping[str, str] | None = None,
 ) -> str:
     from uv import find_uv_bin  # a machine with only `interpreter` environments needs no uv
@@ -38,18 +38,26 @@ def uv(
         variables={**inherited, "UV_NO_WRAP": "1", **(variables or {})},
         folder=folder,
         given=given,
-        hold=hold,
+        lock_fds=lock_fds,
     )
 
 
 def uv_pip(
-    *arguments: str | Path, folder: Path, requirements: Sequence[str], hold: Sequence[int] = ()
+    *arguments: str | Path, folder: Path, requirements: Sequence[str], lock_fds: Sequence[int] = ()
 ) -> str:
     """`uv pip`, with the user's index settings and `requirements` on standard input."""
     variables = index_variables(folder)
     flags = ["--no-index"] if variables.pop("UV_NO_INDEX", None) else []
     given = "\n".join(requirements) + "\n"
-    return uv("pip", *arguments, *flags, folder=folder, given=given, hold=hold, variables=variables)
+    return uv(
+        "pip",
+        *arguments,
+        *flags,
+        folder=folder,
+        given=given,
+        lock_fds=lock_fds,
+        variables=variables,
+    )
 
 
 def compile_as_of(

@@ -41,14 +41,14 @@ def _is_news(earlier: Comparison | None, later: Comparison | None, threshold: fl
 
 def _news(series: list[Moment], metric: Metric, threshold: float) -> list[int]:
     """The positions of the nights on which a change first showed."""
-    found, told = [], None
+    found, views = [], None
     for position, moment in enumerate(series):
         verdict = _verdict(moment, metric)
-        if _is_news(told, verdict, threshold):
+        if _is_news(views, verdict, threshold):
             found.append(position)
-            told = verdict
+            views = verdict
         elif verdict and verdict.verdict is Verdict.UNCHANGED:
-            told = None
+            views = None
     return found
 
 

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from maxbatch.errors import suggest
+from maxbatch.frameworks import framework_named
 from maxbatch.matrix import values
 from maxbatch.matrix.document import Document, Where
 from maxbatch.matrix.expand import Axes, existing_path, expand
@@ -90,8 +91,9 @@ def _check_keys(document: Document, where: Where, entry: EnvironmentEntry) -> No
 
 def _switches(document: Document, where: Where, plain: dict[str, Any]) -> dict[str, str]:
     switches = {key: plain[key] for key in SWITCHES if plain.get(key, "auto") != "auto"}
-    for backend, key in (("torch", "xla"), ("jax", "xla"), ("jax", "workspace")):
-        if plain.get("backend") == backend and key in switches:
+    backend = plain.get("backend")
+    for key in framework_named(backend).refused_switches:
+        if key in switches:
             document.fail((*where, key), f"'{key}' cannot be set on {backend}. Remove it.")
     return switches
 

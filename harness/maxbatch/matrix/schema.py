@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
 from maxbatch.errors import suggest
+from maxbatch.frameworks import FRAMEWORKS
 from maxbatch.matrix import values
 from maxbatch.matrix.document import Document, Where
 from maxbatch.results.format import Meter, Metric
@@ -100,7 +101,7 @@ class EnvironmentEntry(_Section):
     tensorflow: _Texts = None
     keras: _Texts = None
     python: Annotated[Axis | None, _axis(values.python)] = None
-    backend: Annotated[Axis | None, _axis(_choice("tensorflow", "jax", "torch"))] = None
+    backend: Annotated[Axis | None, _axis(_choice(*FRAMEWORKS))] = None
     cuda: Annotated[Axis | None, _axis(values.dotted)] = None
     cudnn: Annotated[Axis | None, _axis(values.dotted)] = None
     cuda_home: _Texts = None

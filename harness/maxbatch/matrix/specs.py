@@ -39,11 +39,11 @@ class EnvironmentSpec:
     interpreter: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
     lock: tuple[str, ...] | None = None  # exactly these packages, with nothing to resolve
-    as_is: bool = False  # that lock was its owner's, so maxbatch adds no CUDA unasked
+    lock_is_users: bool = False  # that lock was its owner's, so maxbatch adds no CUDA unasked
 
     @property
-    def is_owners(self) -> bool:
-        return bool(self.interpreter or self.project or self.requirements or self.as_is)
+    def user_managed(self) -> bool:
+        return bool(self.interpreter or self.project or self.requirements or self.lock_is_users)
 
     def pin(self, name: str) -> Pin | None:
         return next((pin for pin in self.pins if pin.name == name), None)

@@ -24,7 +24,7 @@ MOST_WASTE = 3
 # How many trials go by an earlier run's bracket.
 EXPECTED_TRIALS = 4
 # A model may reject sizes that are too small for it. This many steps up is the last attempt.
-LAST_FOOTING = 128
+LAST_FIRST_FIT = 128
 CURVE_SHARES = (0.5, 0.65, 0.8)
 
 
@@ -33,7 +33,7 @@ class Reading:
     size: int
     outcome: Outcome
     peak: int | None = None
-    hopeless: bool = False  # it failed before the size could matter
+    failed_at_import: bool = False  # it failed before the size could matter
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def next_size(readings: Sequence[Reading], space: Space) -> int | None:
     if size := _as_expected(readings, space, low, high):
         return size
     if not low:
-        return _footing(readings, space)
+        return _first_fit(readings, space)
     answered, plain = _plain_search(space, low, high)
     if len(readings) - answered >= MOST_WASTE + (EXPECTED_TRIALS if space.expected else 0):
         return plain
@@ -178,10 +178,10 @@ def _fill_curve(readings: Sequence[Reading], space: Space, low: int) -> int | No
     return None
 
 
-def _footing(readings: Sequence[Reading], space: Space) -> int | None:
+def _first_fit(readings: Sequence[Reading], space: Space) -> int | None:
     """Look for any size that fits. Two comes first, since batch norm may refuse one."""
     tried = {reading.size for reading in readings}
-    if any(reading.hopeless for reading in readings):
+    if any(reading.failed_at_import for reading in readings):
         return None
     for size in (min(2 * space.step, space.top), space.step):
         if size not in tried:
@@ -192,7 +192,7 @@ def _footing(readings: Sequence[Reading], space: Space) -> int | None:
         low = max((size for size in tried if size < high), default=0)
         return space.between((low + high) / 2, low, high) if high - low > space.step else None
     size = max(tried) * BLIND_LEAP
-    return size if size <= min(space.top, LAST_FOOTING * space.step) else None
+    return size if size <= min(space.top, LAST_FIRST_FIT * space.step) else None
 
 
 def fitted_peaks(readings: Sequence[Reading]) -> list[tuple[int, int]]:

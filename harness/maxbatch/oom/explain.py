@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from maxbatch.oom.autopsy import examine
+from maxbatch.oom.diagnosis import examine
 from maxbatch.oom.evidence import Evidence, all_evidence
 from maxbatch.oom.signatures import DOUBTS, HARMLESS, LOOK_ALIKES, Signature
 from maxbatch.oom.text import Log
-from maxbatch.results.format import Autopsy
+from maxbatch.results.format import OomDiagnosis
 
 Verdict = Literal["oom", "not_oom", "ambiguous"]
 
@@ -30,7 +30,7 @@ class Explanation:
     reason: str = ""
     line: str = ""
     evidence: Evidence | None = None
-    autopsy: Autopsy | None = None
+    autopsy: OomDiagnosis | None = None
 
 
 def explain(blocks: Iterable[str]) -> Explanation:

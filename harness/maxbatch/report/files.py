@@ -14,20 +14,20 @@ _SCRIPT = re.compile(r"repro-[\w-]+\.py")
 
 
 def write_report(run: Run, folder: Path) -> Path:
-    told = findings.tell(run)
+    views = findings.comparison_views(run)
     files = {
-        REPORT: html.render(run, told),
-        ISSUE: issue.render(run, told),
-        "junit.xml": junit.render(run, told),
+        REPORT: html.render(run, views),
+        ISSUE: issue.render(run, views),
+        "junit.xml": junit.render(run, views),
         "summary.md": fill(
             "summary.md",
             run=run,
-            headline=findings.headline(run, told),
-            groups=view.groups(run, findings.changes(run, told)),
-            by_cell=view.by_cell(told),
+            headline=findings.headline(run, views),
+            groups=view.groups(run, findings.changes(run, views)),
+            by_cell=view.by_cell(views),
         ),
     }
-    scripts = [each.script for each in told if each.script and each.script.confirmed]
+    scripts = [each.script for each in views if each.script and each.script.confirmed]
     files |= {script.name: script.text for script in scripts if _SCRIPT.fullmatch(script.name)}
     for name, text in files.items():
         write_whole(folder / name, text)
@@ -37,7 +37,7 @@ def write_report(run: Run, folder: Path) -> Path:
 
 def narrow(run: Run, wanted: str) -> Run:
     """Only one finding, given by its number or by the cell or model that it is about."""
-    changes = findings.changes(run, findings.tell(run))
+    changes = findings.changes(run, findings.comparison_views(run))
     chosen = [
         each
         for number, each in enumerate(changes, 1)

@@ -14,7 +14,7 @@ _WIDE_RANGE = 0.1
 
 
 @dataclass(frozen=True)
-class Party:
+class SideView:
     """One side of a comparison."""
 
     cell: Cell
@@ -31,12 +31,12 @@ class Party:
 
 
 @dataclass(frozen=True)
-class Told:
+class ComparisonView:
     """One comparison, with all that is said of it."""
 
     comparison: Comparison
-    old: Party
-    new: Party
+    old: SideView
+    new: SideView
     script: Script | None
 
     @property
@@ -56,7 +56,7 @@ class Told:
         return self.comparison.verdict is Verdict.REGRESSION
 
     @property
-    def standing(self) -> str:
+    def known_label(self) -> str:
         """Empty for what is news."""
         if self.comparison.accepted:
             return f"accepted: {self.comparison.accepted}"
@@ -87,7 +87,7 @@ class Told:
     def verb(self) -> str:
         return "fell" if self.is_regression == (self.comparison.metric == "max") else "rose"
 
-    def value(self, party: Party) -> str:
+    def value(self, party: SideView) -> str:
         cell, other = party.cell, (self.new if party is self.old else self.old).cell
         if self.comparison.metric == "leak":
             return words.leak_label(cell).removeprefix("leaks ").replace("no leak", "nothing")
@@ -96,7 +96,7 @@ class Told:
             return show_duration(stats(seconds).median)
         return f"{'at least ' if cell.first_oom is None else ''}{cell.max or 'none'}"
 
-    def _where(self, party: Party) -> str:
+    def _where(self, party: SideView) -> str:
         if self.old.cell.model != self.after.model:
             return f"with {party.cell.model}"
         stacks = {words.stack(each.environment) for each in (self.old, self.new)}
@@ -151,30 +151,30 @@ class Told:
         )
 
 
-def tell(run: Run) -> list[Told]:
+def comparison_views(run: Run) -> list[ComparisonView]:
     cells = run.by_side()
     scripts = {(s.before.run, s.before.cell, s.after, s.metric): s for s in run.scripts}
-    told = []
+    views = []
     for each in run.comparisons:
         parties = []
         for side in (each.before, each.after):
             cell, earlier = cells[side.run, side.cell], run.earlier.get(side.run)
             when = f" of {earlier.started:%Y-%m-%d %H:%M}" if earlier else ""
-            parties.append(Party(cell, run.environment_of(cell, side.run), when))
+            parties.append(SideView(cell, run.environment_of(cell, side.run), when))
         origin = each.before.run if each.before.run in run.earlier else ""
         script = scripts.get((origin, each.before.cell, each.after.cell, each.metric))
         wanted = each.verdict is Verdict.REGRESSION
-        told.append(Told(each, parties[0], parties[1], script if wanted else None))
-    return told
+        views.append(ComparisonView(each, parties[0], parties[1], script if wanted else None))
+    return views
 
 
-def changes(run: Run, told: list[Told]) -> list[Told]:
+def changes(run: Run, views: list[ComparisonView]) -> list[ComparisonView]:
     """News first, then regressions first, then the largest first. A leak counts as the largest."""
     return sorted(
-        (each for each in told if each.is_change),
+        (each for each in views if each.is_change),
         key=lambda each: (
             run.has_history and not each.old.when,
-            bool(each.standing),
+            bool(each.known_label),
             bool(run.culprits) and each.comparison.verdict != run.culprits[0].direction,
             not each.is_regression,
             -abs(each.comparison.change or 1),
@@ -182,29 +182,29 @@ def changes(run: Run, told: list[Told]) -> list[Told]:
     )
 
 
-def headline(run: Run, told: list[Told]) -> str:
+def headline(run: Run, views: list[ComparisonView]) -> str:
     if run.culprits:
         return culprits.sentence(run.culprits[0])
     if run.has_history:
-        told = [each for each in told if each.old.when]
-    if found := changes(run, told):
-        return f"{'No new regression. Still: ' if found[0].standing else ''}{found[0].sentence}"
+        views = [each for each in views if each.old.when]
+    if found := changes(run, views):
+        return f"{'No new regression. Still: ' if found[0].known_label else ''}{found[0].sentence}"
     where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
     for cell in run.cells:
         if cell.leak and cell.leak.verdict == "leak":
             return f"{cell.id} {words.leak_summary(cell)}, {where}."
     for cell in run.cells:
-        if (len(run.cells) == 1 and not told) or cell.max == 0:
+        if (len(run.cells) == 1 and not views) or cell.max == 0:
             summary = words.summaries(cell)[0].splitlines()[0].removesuffix(".")
             return f"{summary[0].upper()}{summary[1:]} ({cell.id}, {where})."
-    unchanged = sum(each.comparison.verdict is Verdict.UNCHANGED for each in told)
-    if not told:
+    unchanged = sum(each.comparison.verdict is Verdict.UNCHANGED for each in views)
+    if not views:
         measured = sum(cell.status.has_result for cell in run.cells)
         rest = "with no earlier night to compare" if run.has_history else "none compared"
         return f"{measured} of {words.count(len(run.cells), 'cell')} measured {where}, {rest}."
     if not unchanged:
-        return f"No verdict: none of {words.count(len(told), 'comparison')} {where} was decided."
-    rest = f"; {len(told) - unchanged} more could not be decided" if len(told) > unchanged else ""
+        return f"No verdict: none of {words.count(len(views), 'comparison')} {where} was decided."
+    rest = f"; {len(views) - unchanged} more could not be decided" if len(views) > unchanged else ""
     return (
         f"No change of {run.threshold * 100:g}% or more was shown in "
         f"{words.count(unchanged, 'comparison')} {where}{rest}."

@@ -8,7 +8,7 @@ from maxbatch.results.format import Run
 from maxbatch.results.store import embed
 
 
-def render(run: Run, told: list[findings.Told]) -> str:
+def render(run: Run, views: list[findings.ComparisonView]) -> str:
     built = {name: record for name, record in run.environments.items() if record.python}
     return fill(
         "report.html",
@@ -17,9 +17,9 @@ def render(run: Run, told: list[findings.Told]) -> str:
         download=lambda text: (
             f"data:text/x-python;base64,{base64.b64encode(text.encode()).decode()}"
         ),
-        headline=findings.headline(run, told),
-        groups=view.groups(run, findings.changes(run, told)),
-        rows=view.rows(run, told),
+        headline=findings.headline(run, views),
+        groups=view.groups(run, findings.changes(run, views)),
+        rows=view.rows(run, views),
         columns=view.columns(run),
         built=built,
         differences=view.differences(built),

@@ -2,7 +2,7 @@
 
 from maxbatch.compare.differences import differences
 from maxbatch.report import culprits, findings, words
-from maxbatch.report.findings import Told
+from maxbatch.report.findings import ComparisonView
 from maxbatch.report.templating import fill
 from maxbatch.results.format import Run
 
@@ -12,8 +12,8 @@ MOST_CHARACTERS = 65_535
 _LAYOUTS = ((40, True), (8, True), (40, False), (4, False))
 
 
-def render(run: Run, told: list[Told]) -> str:
-    changes = findings.changes(run, told)
+def render(run: Run, views: list[ComparisonView]) -> str:
+    changes = findings.changes(run, views)
     lead = changes[0] if changes else None
     for most, whole in _LAYOUTS:
         text = fill(
@@ -21,10 +21,10 @@ def render(run: Run, told: list[Told]) -> str:
             run=run,
             lead=lead,
             others=changes[1:],
-            headline=findings.headline(run, told),
-            title=_title(run, lead) if lead else findings.headline(run, told),
+            headline=findings.headline(run, views),
+            title=_title(run, lead) if lead else findings.headline(run, views),
             differences=differences(lead.old.environment, lead.new.environment) if lead else [],
-            nightly=_nightly(lead, told) if lead else "",
+            nightly=_nightly(lead, views) if lead else "",
             most=most,
             whole=whole,
         )
@@ -33,7 +33,7 @@ def render(run: Run, told: list[Told]) -> str:
     return text[: MOST_CHARACTERS // 2 - 100] + "\n\n[Cut here. The report has the rest.]\n"
 
 
-def _title(run: Run, lead: Told) -> str:
+def _title(run: Run, lead: ComparisonView) -> str:
     old, new = (words.stack(side.environment) for side in (lead.old, lead.new))
     other = lead.new.place if lead.old.cell.model == lead.after.model else lead.after.model
     between = f"between {old} and {new}" if old != new else f"between {lead.against} and {other}"
@@ -43,9 +43,9 @@ def _title(run: Run, lead: Told) -> str:
     return f"{lead.what.capitalize()} of {lead.after.model} {lead.verb} {values} {between}"
 
 
-def _nightly(lead: Told, told: list[Told]) -> str:
+def _nightly(lead: ComparisonView, views: list[ComparisonView]) -> str:
     """The form asks whether it shows on TensorFlow's nightly. Only a run of that can say."""
-    for each in told:
+    for each in views:
         same = (each.old.cell, each.comparison.metric) == (lead.old.cell, lead.comparison.metric)
         if same and (version := each.new.environment.packages.get("tf-nightly")):
             answer = {"regression": "Yes", "unchanged": "No", "improvement": "No"}

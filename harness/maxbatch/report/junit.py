@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from maxbatch.report import words
-from maxbatch.report.findings import Told
+from maxbatch.report.findings import ComparisonView
 from maxbatch.report.templating import fill
 from maxbatch.results.format import Run, Verdict
 
@@ -22,11 +22,11 @@ class Case(NamedTuple):
     message: str
 
 
-def render(run: Run, told: list[Told]) -> str:
-    return fill("junit.xml", run=run, cases=list(_cases(run, told)))
+def render(run: Run, views: list[ComparisonView]) -> str:
+    return fill("junit.xml", run=run, cases=list(_cases(run, views)))
 
 
-def _cases(run: Run, told: list[Told]) -> Iterator[Case]:
+def _cases(run: Run, views: list[ComparisonView]) -> Iterator[Case]:
     yield Case(
         "run",
         "finished",
@@ -44,7 +44,7 @@ def _cases(run: Run, told: list[Told]) -> Iterator[Case]:
                 words.summaries(cell)[0],
             )
     gating = set(map(id, run.gating()))
-    for each in (each for each in told if id(each.comparison) in gating):
+    for each in (each for each in views if id(each.comparison) in gating):
         name = f"{each.after.id}: {each.what} against {each.against}"
         yield Case(
             each.after.model,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from maxbatch.report.findings import Party, Told
+from maxbatch.report.findings import ComparisonView, SideView
 from maxbatch.report.templating import fill
 from maxbatch.results.scrub import HIDDEN
 
@@ -24,17 +24,22 @@ class Setting:
 
 
 def write_script(
-    told: Told, name: str, size: int, source: str, settings: Mapping[str, Setting], needs: list[str]
+    views: ComparisonView,
+    name: str,
+    size: int,
+    source: str,
+    settings: Mapping[str, Setting],
+    needs: list[str],
 ) -> str:
     """`source` is the model's. Every value is written as a Python literal."""
-    parties = {"before": told.old, "after": told.new}
+    parties = {"before": views.old, "after": views.new}
     return fill(
         "repro.py",
         name=name,
-        cell=told.after,
-        metric=told.comparison.metric,
+        cell=views.after,
+        metric=views.comparison.metric,
         comments=[
-            _comment(f"{told.sentence} This runs {told.after.search} {size} in each."),
+            _comment(f"{views.sentence} This runs {views.after.search} {size} in each."),
             *(_comment(f"It also needs {need}.") for need in needs),
         ],
         setup=_literal("\n".join(_setup(side, party) for side, party in parties.items())),
@@ -67,7 +72,7 @@ def _literal(text: str) -> str:
     )
 
 
-def _setup(side: str, party: Party) -> str:
+def _setup(side: str, party: SideView) -> str:
     environment = party.environment
     lock = [line.partition("  # content")[0] for line in environment.lock.splitlines()]
     words = [
@@ -86,7 +91,7 @@ def _setup(side: str, party: Party) -> str:
     return "\n".join(lines)
 
 
-def _side(party: Party, size: int, setting: Setting) -> dict[str, Any]:
+def _side(party: SideView, size: int, setting: Setting) -> dict[str, Any]:
     cell, environment = party.cell, party.environment
     found: dict[str, Any] = {"framework": environment.framework, **environment.switches}
     found["variables"] = {k: v for k, v in setting.variables.items() if HIDDEN not in v}

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from maxbatch import paths
-from maxbatch.report import culprits, memory, why, words
+from maxbatch.report import culprits, memory, oom_text, words
 from maxbatch.units import show_bytes
 
 _MARKUP = re.compile(
@@ -55,7 +55,7 @@ def _environment(suffix: str) -> jinja2.Environment:
         "fenced": fenced,
         "literal": repr,
     }
-    jinja.globals |= {"words": words, "why": why, "memory": memory, "culprits": culprits}
+    jinja.globals |= {"words": words, "oom_text": oom_text, "memory": memory, "culprits": culprits}
     return jinja
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from maxbatch.compare.differences import contents, rank
 from maxbatch.report import charts
-from maxbatch.report.findings import Told
+from maxbatch.report.findings import ComparisonView
 from maxbatch.results.format import Cell, Environment, Run, Status, Trend
 
 
@@ -14,7 +14,7 @@ class Entry:
     cell: Cell
     anchor: str
     colour: str
-    told: list[Told]
+    views: list[ComparisonView]
     trends: list[Trend]
 
 
@@ -32,21 +32,21 @@ class Difference:
     values: list[str]  # one for each environment
 
 
-def by_cell(told: list[Told]) -> dict[str, list[Told]]:
+def by_cell(views: list[ComparisonView]) -> dict[str, list[ComparisonView]]:
     judged = defaultdict(list)
-    for each in told:
+    for each in views:
         judged[each.after.id].append(each)
     return judged
 
 
-def groups(run: Run, changes: list[Told]) -> dict[str, list[tuple[int, Told]]]:
+def groups(run: Run, changes: list[ComparisonView]) -> dict[str, list[tuple[int, ComparisonView]]]:
     """The findings under their headings, each with its number."""
     found = defaultdict(list)
     for number, each in enumerate(changes, 1):
         title = "New since the baseline" if run.has_history else "Findings"
         if run.has_history and not each.old.when:
             title = "Between environments (these do not gate)"
-        elif each.standing:
+        elif each.known_label:
             title = "Known regressions"
         found[title].append((number, each))
     return found
@@ -57,8 +57,8 @@ def columns(run: Run) -> dict[str, Environment]:
     return {name: record for name, record in run.environments.items() if name not in stand_ins}
 
 
-def rows(run: Run, told: list[Told]) -> list[Row]:
-    judged, trends = by_cell(told), defaultdict(list)
+def rows(run: Run, views: list[ComparisonView]) -> list[Row]:
+    judged, trends = by_cell(views), defaultdict(list)
     for trend in run.trends:
         trends[trend.cell].append(trend)
     entries: dict[str, dict[str, Entry]] = defaultdict(dict)

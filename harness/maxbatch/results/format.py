@@ -121,7 +121,7 @@ class Chunks(BaseModel):
     bytes: int  # of each
 
 
-class Autopsy(BaseModel):
+class OomDiagnosis(BaseModel):
     """What the allocator said as it refused a request."""
 
     cause: Literal["full", "fragmented", "too_large", "crowded", "unknown"] = "unknown"
@@ -154,7 +154,7 @@ class Trial(BaseModel):
     message: Text = ""
     log: Text = ""
     refused: Allocation | None = None
-    autopsy: Autopsy | None = None
+    autopsy: OomDiagnosis | None = None
     before_build: bool = False
     hasty: bool = False
     seed: int | None = None

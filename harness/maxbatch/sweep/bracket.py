@@ -74,7 +74,7 @@ def counted_trials(cell: Cell, space: Space) -> dict[int, Trial]:
 
 def _readings(cell: Cell, space: Space) -> list[Reading]:
     return [
-        Reading(t.size, t.outcome, t.need_bytes(cell.device), hopeless=t.before_build)
+        Reading(t.size, t.outcome, t.need_bytes(cell.device), failed_at_import=t.before_build)
         for t in counted_trials(cell, space).values()
     ]
 

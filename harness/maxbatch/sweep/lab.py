@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from maxbatch.device import host
 from maxbatch.device.choose import Device
-from maxbatch.device.deck import Deck
+from maxbatch.device.pool import GpuPool
 from maxbatch.environments.commands import stop_on
 from maxbatch.errors import StoppedError
 from maxbatch.matrix.specs import CellSpec, Matrix, ModelSpec
@@ -34,7 +34,7 @@ class Lab:
     matrix: Matrix
     chosen: list[CellSpec]
     device: Device
-    deck: Deck | None
+    deck: GpuPool | None
     run: Run
     store: Store
     progress: Progress

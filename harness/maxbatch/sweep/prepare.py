@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection
 
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.environments.provide import provide
+from maxbatch.environments.ensure import ensure_environment
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.digest import digest, guard_secrets, private_digest
 from maxbatch.results.format import Environment
@@ -68,7 +68,7 @@ def prepare(
     variables = chosen_variables(lab.matrix, spec) if inherit else spec.variables
     try:
         ready = leases.enter_context(
-            provide(lab.matrix, spec, device.kind, lab.run.started, device.card, shared)
+            ensure_environment(lab.matrix, spec, device.kind, lab.run.started, device.card, shared)
         )
     except UnavailableError as error:
         # An index that is down today must not cost the trials of yesterday.
@@ -87,7 +87,7 @@ def prepare(
         scrubber=lab.store.scrubber,
         stop=lab.stop,
     )
-    asked = {"cuda": spec.cuda, "cudnn": spec.cudnn, "as_is": "yes" if spec.is_owners else None}
+    asked = {"cuda": spec.cuda, "cudnn": spec.cudnn, "as_is": "yes" if spec.user_managed else None}
     chosen = filter(None, [spec.switches, spec.backend])
     record = Environment(
         python=ready.inventory.python,

@@ -6,11 +6,11 @@ import tokenize
 from collections.abc import Callable
 from functools import partial
 
-from maxbatch.locks import take_turn
+from maxbatch.locks import machine_lock
 from maxbatch.matrix.specs import CellSpec
 from maxbatch.oom.evidence import find_evidence
 from maxbatch.report import findings
-from maxbatch.report.findings import Told
+from maxbatch.report.findings import ComparisonView
 from maxbatch.report.script import FIGURE, FITS, RAN_OUT, Setting, write_script
 from maxbatch.results.digest import digest
 from maxbatch.results.format import Script, Side
@@ -44,18 +44,18 @@ def try_size_scripts(lab: Lab, cells: set[str]) -> None:
     _try_all(lab, [each for each in sizes if each.after.id in cells])
 
 
-def _regressions(lab: Lab) -> list[Told]:
+def _regressions(lab: Lab) -> list[ComparisonView]:
     """Scripts are made from the run as it was scrubbed."""
     stored = load(lab.store.folder)
     # In a history, two pinned releases differ in the same way every night.
     return [
         t
-        for t in findings.tell(stored)
+        for t in findings.comparison_views(stored)
         if t.is_regression and (t.old.when or not stored.has_history)
     ]
 
 
-def _try_all(lab: Lab, regressions: list[Told]) -> None:
+def _try_all(lab: Lab, regressions: list[ComparisonView]) -> None:
     specs = {spec.id: spec for spec in lab.chosen}
     done = {script.name for script in lab.run.scripts}
     due = [
@@ -64,34 +64,34 @@ def _try_all(lab: Lab, regressions: list[Told]) -> None:
         if {each.old.cell.id, each.after.id} <= specs.keys() and _name(each) not in done
     ]
     untimed = [each for each in due if each.comparison.metric != "time"]
-    lab.each(lambda told: _try(lab, told, specs), untimed)
-    for told in (each for each in due if each.comparison.metric == "time"):
-        with take_turn(alone=True):
-            _try(lab, told, specs)
+    lab.each(lambda views: _try(lab, views, specs), untimed)
+    for views in (each for each in due if each.comparison.metric == "time"):
+        with machine_lock(alone=True):
+            _try(lab, views, specs)
 
 
-def _size(told: Told) -> int:
-    result = told.after.leak if told.comparison.metric == "leak" else told.after.time
-    return told.comparison.witness or (result.size if result else 0)
+def _size(views: ComparisonView) -> int:
+    result = views.after.leak if views.comparison.metric == "leak" else views.after.time
+    return views.comparison.witness or (result.size if result else 0)
 
 
-def _name(told: Told) -> str:
+def _name(views: ComparisonView) -> str:
     """It changes whenever the script would."""
-    model = re.sub(r"[^A-Za-z0-9_]+", "-", told.after.model).strip("-")[:40]
-    key = told.old.cell.measurement, told.after.measurement, told.comparison.metric, _size(told)
+    model = re.sub(r"[^A-Za-z0-9_]+", "-", views.after.model).strip("-")[:40]
+    key = views.old.cell.measurement, views.after.measurement, views.comparison.metric, _size(views)
     return f"repro-{model}-{digest(key)[:6]}.py".replace("--", "-")
 
 
-def _try(lab: Lab, told: Told, specs: dict[str, CellSpec]) -> None:
-    after = specs[told.after.id]
-    before = earlier_spec(lab, after) if told.old.when else specs[told.old.cell.id]
+def _try(lab: Lab, views: ComparisonView, specs: dict[str, CellSpec]) -> None:
+    after = specs[views.after.id]
+    before = earlier_spec(lab, after) if views.old.when else specs[views.old.cell.id]
     if not before or not {s.environment.name for s in (before, after)} <= lab.runners.keys():
         return
-    sides, name = {"before": before, "after": after}, _name(told)
+    sides, name = {"before": before, "after": after}, _name(views)
     lab.progress.update(name, "running it in both environments")
-    settings = {side: _setting(lab, spec, _size(told)) for side, spec in sides.items()}
-    needs = _needs(lab, told, after)
-    text = write_script(told, name, _size(told), _source(lab, after), settings, needs)
+    settings = {side: _setting(lab, spec, _size(views)) for side, spec in sides.items()}
+    needs = _needs(lab, views, after)
+    text = write_script(views, name, _size(views), _source(lab, after), settings, needs)
 
     def run(side: str) -> str:
         spec = sides[side]
@@ -101,23 +101,25 @@ def _try(lab: Lab, told: Told, specs: dict[str, CellSpec]) -> None:
 
     def run_beside_trials(side: str, on_idle: Callable[[float], None]) -> str:
         on_idle(RESTING_SECONDS)  # its sleep cannot be seen, and must not keep a core from trials
-        with take_turn():
+        with machine_lock():
             return run(side)
 
-    if told.comparison.metric == "time":
+    if views.comparison.metric == "time":
         logs = {side: run(side) for side in sides}
     else:
         started = {side: lab.slots.start(partial(run_beside_trials, side)) for side in sides}
         logs = {side: pending.future.result() for side, pending in started.items()}
     script = Script(
-        before=Side(run=told.comparison.before.run if told.old.when else "", cell=told.old.cell.id),
-        after=told.after.id,
-        metric=told.comparison.metric,
+        before=Side(
+            run=views.comparison.before.run if views.old.when else "", cell=views.old.cell.id
+        ),
+        after=views.after.id,
+        metric=views.comparison.metric,
         name=name,
         text=text,
         needs=needs,
         printed={side: _printed(log, lab.store.scrubber) for side, log in logs.items()},
-        confirmed=_confirms(told, logs["before"], logs["after"], lab.matrix.threshold),
+        confirmed=_confirms(views, logs["before"], logs["after"], lab.matrix.threshold),
     )
     with lab.editing():
         lab.run.scripts.append(script)
@@ -147,14 +149,14 @@ def _source(lab: Lab, spec: CellSpec) -> str:
     return lab.store.scrubber.text(source)
 
 
-def _needs(lab: Lab, told: Told, spec: CellSpec) -> list[str]:
-    files = [*told.old.cell.imports, *told.after.imports]
+def _needs(lab: Lab, views: ComparisonView, spec: CellSpec) -> list[str]:
+    files = [*views.old.cell.imports, *views.after.imports]
     if spec.model.command:
         for file in named_files(spec.model, lab.matrix.folder):
             with contextlib.suppress(ValueError):  # a program that the machine has, such as /bin/sh
                 files.append(str(file.relative_to(lab.matrix.folder)))
     needs = [f"the file {name}" for name in sorted(set(files))]
-    for party in (told.old, told.new):
+    for party in (views.old, views.new):
         record = party.environment
         private = [name for name, value in record.variables.items() if re.search(r"<\w+>|~", value)]
         needs += [f"a value for ${name}" for name in private]
@@ -175,8 +177,8 @@ def _printed(log: str, scrubber: Scrubber) -> str:
     return excerpt(log, PRINTED_CHARACTERS, scrubber)
 
 
-def _confirms(told: Told, before: str, after: str, threshold: float) -> bool:
-    if told.comparison.metric == "max":
+def _confirms(views: ComparisonView, before: str, after: str, threshold: float) -> bool:
+    if views.comparison.metric == "max":
         # An allocator may abort the process before the script can say so.
         return FITS in before and (
             RAN_OUT in after or ("RESULT: " not in after and bool(find_evidence(after)))
@@ -184,10 +186,10 @@ def _confirms(told: Told, before: str, after: str, threshold: float) -> bool:
     old, new = (FIGURE.search(log) for log in (before, after))
     if not (old and new):
         return False
-    leak = told.after.leak
+    leak = views.after.leak
     least = (
         (leak.bytes_per_step or leak.bytes_per_second or 0) / 2
-        if leak and told.comparison.metric == "leak"
+        if leak and views.comparison.metric == "leak"
         else 0
     )
     return float(new[1]) > max(float(old[1]) * (1 + threshold), least)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from maxbatch import __version__
 from maxbatch.device.choose import Device, choose_device
-from maxbatch.device.deck import WAIT_SECONDS, claim
+from maxbatch.device.pool import WAIT_SECONDS, claim
 from maxbatch.errors import UserError
 from maxbatch.matrix.specs import CellSpec, Matrix, Shard
 from maxbatch.results.digest import digest, private_digest

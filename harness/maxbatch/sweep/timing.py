@@ -2,7 +2,7 @@
 
 from maxbatch.compare.conditions import unlike
 from maxbatch.compare.time import MOST_ROUNDS, ROUNDS, judge_time, stats, timed
-from maxbatch.locks import take_turn
+from maxbatch.locks import machine_lock
 from maxbatch.matrix.specs import CellSpec
 from maxbatch.report.words import time_summary
 from maxbatch.results.format import Cell, Outcome, Timing, Trial, Verdict
@@ -11,7 +11,7 @@ from maxbatch.sweep.earlier import earlier_spec
 from maxbatch.sweep.lab import Lab
 from maxbatch.sweep.trials import run_trial
 from maxbatch.trial.attempt import Attempt
-from maxbatch.trial.baton import Baton, baton_pair
+from maxbatch.trial.turns import TurnPipes, baton_pair
 
 Side = tuple[CellSpec, Cell, int]
 
@@ -67,7 +67,7 @@ def _rounds(lab: Lab, turns: list[tuple[Side, Cell | None]], rounds: int) -> Non
         due = [(side, partner) for side, partner in turns if len(timed(side[1], partner)) < number]
         if due:
             lab.progress.update(task, f"timing, round {number} of {rounds}")
-            with take_turn(alone=True):
+            with machine_lock(alone=True):
                 _round(lab, due if number % 2 else due[::-1])
     lab.progress.finish(task, f"timed {len(timed(turns[0][0][1], turns[0][1]))} rounds")
 
@@ -75,7 +75,7 @@ def _rounds(lab: Lab, turns: list[tuple[Side, Cell | None]], rounds: int) -> Non
 def _round(lab: Lab, turns: list[tuple[Side, Cell | None]]) -> None:
     """Where both processes can be held at once, they take turns at every step."""
 
-    def run(side: Side, partner: Cell | None, baton: Baton | None) -> None:
+    def run(side: Side, partner: Cell | None, baton: TurnPipes | None) -> None:
         try:
             spec, cell, size = side
             seed = 1 + len(cell.trials_for("time", partner))

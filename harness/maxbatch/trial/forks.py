@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from maxbatch.reaper import reaper
-from maxbatch.trial.launch import Child, Ends, Interpreter, Launch
+from maxbatch.trial.launch import Child, Interpreter, Launch, WorkerPipes
 
 IMPORT_SECONDS = 120
 # Set to 0, gives every trial a new interpreter.
@@ -59,7 +59,7 @@ class _Server:
                 return int(answer)
         raise ConnectionError("the process that forks trials has ended")
 
-    def launch(self, ends: Ends, scratch: str) -> Child:
+    def launch(self, ends: WorkerPipes, scratch: str) -> Child:
         return _Forked(self.ask({"scratch": scratch}, ends.question, ends.log, ends.channel), self)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from maxbatch import paths
 from maxbatch.reaper import reaper
 
 
-class Ends(NamedTuple):
+class WorkerPipes(NamedTuple):
     """The descriptors that a worker gets."""
 
     question: int
@@ -27,7 +27,7 @@ class Child(Protocol):
 
 
 # Given the descriptors and a temporary folder, starts a worker that leads a process group.
-Launch = Callable[[Ends, str], Child]
+Launch = Callable[[WorkerPipes, str], Child]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Interpreter:
             **streams,
         )
 
-    def launch(self, ends: Ends, scratch: str) -> Child:
+    def launch(self, ends: WorkerPipes, scratch: str) -> Child:
         return self.start(
             scratch,
             stdin=ends.question,

@@ -8,7 +8,7 @@ from pathlib import Path
 from maxbatch.oom.evidence import Evidence, find_evidence
 from maxbatch.oom.signatures import MAY_HIDE_AN_OOM
 from maxbatch.results.format import Allocation, DeviceKind, Meter, Outcome
-from maxbatch.trial.watch import Ending
+from maxbatch.trial.watch import WorkerOutput
 from maxbatch.units import show_bytes
 
 
@@ -33,7 +33,7 @@ class Judgement:
     refused: Allocation | None = None
 
 
-def resident_peak(ending: Ending) -> int | None:
+def resident_peak(ending: WorkerOutput) -> int | None:
     """The kernel's high-water mark catches a spike between polls; the polls catch children."""
     marks = [ending.resident, *(e.get("resident_peak") for e in ending.events.values())]
     if ending.child_high_water is not None:
@@ -41,7 +41,7 @@ def resident_peak(ending: Ending) -> int | None:
     return max((mark for mark in marks if mark is not None), default=None)
 
 
-def judge(ending: Ending, budget: Budget) -> Judgement:
+def judge(ending: WorkerOutput, budget: Budget) -> Judgement:
     resident = resident_peak(ending) or 0
     if budget.meter == "process" and budget.device == "cpu" and resident > budget.size:
         return Judgement(
@@ -76,7 +76,7 @@ def judge(ending: Ending, budget: Budget) -> Judgement:
     return Judgement(Outcome.ERROR, message, ending.log)
 
 
-def judge_libraries(ending: Ending, own: Sequence[Path]) -> Judgement | None:
+def judge_libraries(ending: WorkerOutput, own: Sequence[Path]) -> Judgement | None:
     """A result says nothing of the environment if the host's CUDA stood in for its own."""
     for path in map(Path, ending.libraries if own else ()):
         if not any(path.is_relative_to(folder.resolve()) for folder in own):
@@ -102,7 +102,7 @@ def _judge_exception(causes: list[str], frames: list[str], log: str, budget: Bud
     return oom
 
 
-def used_nothing(ending: Ending) -> bool:
+def used_nothing(ending: WorkerOutput) -> bool:
     """Whether the workload is known to have left the pool, or the card, untouched."""
     return ending.card == 0 or ending.events.get("done", {}).get("pool_used") is False
 

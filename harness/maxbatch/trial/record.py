@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from maxbatch.oom.autopsy import examine
-from maxbatch.results.format import Allocation, Autopsy, Outcome, Samples, Trial
+from maxbatch.oom.diagnosis import examine
+from maxbatch.results.format import Allocation, OomDiagnosis, Outcome, Samples, Trial
 from maxbatch.results.scrub import Scrubber
 from maxbatch.trial.attempt import Attempt
 from maxbatch.trial.outcome import Budget, judge, judge_libraries, resident_peak
-from maxbatch.trial.watch import Ending
+from maxbatch.trial.watch import WorkerOutput
 
 MOST_SAMPLES = 250
 MESSAGE_CHARACTERS = 600
@@ -20,7 +20,7 @@ _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def record(
-    ending: Ending, budget: Budget, attempt: Attempt, own: Sequence[Path], scrubber: Scrubber
+    ending: WorkerOutput, budget: Budget, attempt: Attempt, own: Sequence[Path], scrubber: Scrubber
 ) -> Trial:
     """`own` holds the folders of the environment's CUDA, if maxbatch chose it."""
     foreign = judge_libraries(ending, own)
@@ -55,7 +55,9 @@ def record(
     return trial
 
 
-def _autopsy(ending: Ending, refused: Allocation | None, scrubber: Scrubber) -> Autopsy | None:
+def _autopsy(
+    ending: WorkerOutput, refused: Allocation | None, scrubber: Scrubber
+) -> OomDiagnosis | None:
     text = "\n".join([ending.log, *ending.events.get("raised", {}).get("causes", ())])
     _, autopsy = examine(text, refused.bytes if refused else None) or (None, None)
     if autopsy:
@@ -71,7 +73,7 @@ def excerpt(text: str, length: int, scrubber: Scrubber) -> str:
     return f"{text[: length // 3]}\n[...]\n{text[-2 * length // 3 :]}"
 
 
-def _samples(ending: Ending) -> Samples | None:
+def _samples(ending: WorkerOutput) -> Samples | None:
     rows = ending.samples
     if ending.child_high_water is not None:  # a command ended, and freed its memory as it did
         rows = rows[: -max(2, len(rows) // 20)] or rows

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from maxbatch.device.choose import Device
-from maxbatch.device.deck import Deck
 from maxbatch.device.nvml import gauge
-from maxbatch.environments.provide import Ready
-from maxbatch.locks import take_turn
+from maxbatch.device.pool import GpuPool
+from maxbatch.environments.ensure import InstalledEnvironment
+from maxbatch.locks import machine_lock
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.reaper import reaper
 from maxbatch.results.format import Outcome, Trial
@@ -26,7 +26,7 @@ from maxbatch.trial.outcome import Budget, used_nothing
 from maxbatch.trial.record import record
 from maxbatch.trial.switches import XLA_RAN, settings
 from maxbatch.trial.variables import STEADY_RESIDENT_MEMORY
-from maxbatch.trial.watch import Ending, Limits, watch
+from maxbatch.trial.watch import Limits, WorkerOutput, watch
 from maxbatch.units import MIB
 
 # An optimizer's state appears during the first step, so the second is the first at full size.
@@ -50,9 +50,9 @@ class Result:
 
 @dataclass(frozen=True)
 class Runner:
-    ready: Ready
+    ready: InstalledEnvironment
     device: Device
-    deck: Deck | None
+    deck: GpuPool | None
     folder: Path
     variables: dict[str, str]
     switches: dict[str, str]
@@ -112,7 +112,7 @@ class Runner:
 
     def _run(self, task: dict[str, Any], budget: Budget, limits: Limits, how: Attempt) -> Result:
         # A timed trial runs inside a turn that its caller has taken alone.
-        with contextlib.nullcontext() if how.purpose == "time" else take_turn():
+        with contextlib.nullcontext() if how.purpose == "time" else machine_lock():
             ending = self._watch(self._request(budget, how) | task, budget, limits, how)
         trial = record(ending, budget, how, self.ready.cuda.folders(), self.scrubber)
         found = {}
@@ -125,23 +125,23 @@ class Runner:
 
     def _watch(
         self, request: dict[str, Any], budget: Budget, limits: Limits, how: Attempt
-    ) -> Ending:
+    ) -> WorkerOutput:
         if self.deck:
             return self._on_a_card(self.deck, request, budget, limits, how)
         with self._launcher(budget, how) as launch:
             return watch(launch, request, limits, self.stop)
 
     def _on_a_card(
-        self, deck: Deck, request: dict[str, Any], budget: Budget, limits: Limits, how: Attempt
-    ) -> Ending:
+        self, deck: GpuPool, request: dict[str, Any], budget: Budget, limits: Limits, how: Attempt
+    ) -> WorkerOutput:
         command = "command" in request
 
-        def run(uuid: str) -> Ending:
+        def run(uuid: str) -> WorkerOutput:
             launch = self._interpreter(budget, how, CUDA_VISIBLE_DEVICES=uuid).launch
             with gauge(uuid) if command else contextlib.nullcontext() as reading:
                 return watch(launch, request, replace(limits, gauge=reading), self.stop)
 
-        return deck.alone(run, budget.size, self.stop, several=command)
+        return deck.run_exclusively(run, budget.size, self.stop, several=command)
 
     def _interpreter(self, budget: Budget, how: Attempt, **more: str) -> Interpreter:
         steady = how.purpose == "leak" or (how.purpose != "time" and budget.meter == "process")
@@ -178,7 +178,7 @@ def footprint(budget: Budget) -> int:
     return OVERHEAD + (budget.size if budget.device == "cpu" else 0)
 
 
-def _outside_pool(ending: Ending, budget: Budget) -> str:
+def _outside_pool(ending: WorkerOutput, budget: Budget) -> str:
     if (budget.device, budget.meter) != ("cpu", "allocator"):
         return ""
     if used_nothing(ending):

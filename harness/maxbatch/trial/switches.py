@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from maxbatch.environments.provide import Ready
+from maxbatch.environments.ensure import InstalledEnvironment
 from maxbatch.results.format import DeviceKind
 
 XLA_RAN = "Compiled cluster using XLA"
@@ -17,7 +17,7 @@ _ALLOCATORS = {
 }
 
 
-def switch_variables(ready: Ready, switches: Mapping[str, str]) -> dict[str, str]:
+def switch_variables(ready: InstalledEnvironment, switches: Mapping[str, str]) -> dict[str, str]:
     """Those for a GPU. The worker sets XLA and the precision, through Keras."""
     framework, variables = ready.framework or "tensorflow", {}
     if switches.get("autotune") == "off":

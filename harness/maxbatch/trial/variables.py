@@ -6,8 +6,8 @@ from pathlib import Path
 
 from maxbatch import paths
 from maxbatch.device.choose import Device
+from maxbatch.environments.ensure import InstalledEnvironment
 from maxbatch.environments.libraries import driver_folders
-from maxbatch.environments.provide import Ready
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
 from maxbatch.trial.switches import switch_variables
 from maxbatch.units import GIB
@@ -32,7 +32,10 @@ def chosen_variables(matrix: Matrix, spec: EnvironmentSpec) -> dict[str, str]:
 
 
 def trial_variables(
-    ready: Ready, device: Device, chosen: Mapping[str, str], switches: Mapping[str, str]
+    ready: InstalledEnvironment,
+    device: Device,
+    chosen: Mapping[str, str],
+    switches: Mapping[str, str],
 ) -> dict[str, str]:
     """All but the card, which is chosen for each trial."""
     variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -56,7 +59,7 @@ def trial_variables(
 
 
 def gpu_variables(
-    ready: Ready, switches: Mapping[str, str], given: Mapping[str, str]
+    ready: InstalledEnvironment, switches: Mapping[str, str], given: Mapping[str, str]
 ) -> dict[str, str]:
     """`given`, with the environment's own libraries, ptxas and libdevice ahead of the host's."""
     switched = switch_variables(ready, switches)

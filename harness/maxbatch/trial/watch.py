@@ -15,9 +15,9 @@ from typing import Any, Literal
 from maxbatch.device import host
 from maxbatch.errors import StoppedError
 from maxbatch.reaper import reaper
-from maxbatch.trial.baton import Baton
-from maxbatch.trial.launch import Child, Ends, Launch, has_exited, idle_at
+from maxbatch.trial.launch import Child, Launch, WorkerPipes, has_exited, idle_at
 from maxbatch.trial.tree import Tree
+from maxbatch.trial.turns import TurnPipes
 from maxbatch.units import MIB
 
 POLL_SECONDS = 0.02
@@ -39,13 +39,13 @@ class Limits:
     poll: float = POLL_SECONDS
     follow: float | None = None  # sample memory from here for this long, then stop the trial
     gauge: Callable[[], int] | None = None  # reads the card
-    baton: Baton | None = None  # run only in turns with another worker
+    baton: TurnPipes | None = None  # run only in turns with another worker
     on_idle: Callable[[float], None] | None = None
     unwanted: threading.Event | None = None
 
 
 @dataclass
-class Ending:
+class WorkerOutput:
     """All that was seen of one worker."""
 
     events: dict[str, dict[str, Any]] = field(default_factory=dict)  # the last of each kind
@@ -73,7 +73,7 @@ class Ending:
 
 def watch(
     launch: Launch, request: Mapping[str, Any], limits: Limits, stop: threading.Event
-) -> Ending:
+) -> WorkerOutput:
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(dir=reaper().scratch, ignore_cleanup_errors=True)
@@ -88,7 +88,7 @@ def watch(
         question.seek(0)
         others = [limits.baton.take, limits.baton.give] if limits.baton else []
         try:
-            process = launch(Ends(question.fileno(), logging, answering, others), scratch)
+            process = launch(WorkerPipes(question.fileno(), logging, answering, others), scratch)
             reaper().adopt(process.pid)
         finally:
             os.close(answering)
@@ -109,9 +109,9 @@ class _Watcher:
             None,
             0,
         )  # processor time, and when it last grew
-        self._ending = Ending()
+        self._ending = WorkerOutput()
 
-    def follow(self, limits: Limits, stop: threading.Event) -> Ending:
+    def follow(self, limits: Limits, stop: threading.Event) -> WorkerOutput:
         ending = self._ending
         start = checked = time.monotonic()
         ending.card = 0 if limits.gauge else None

@@ -5,8 +5,8 @@ import time
 from typing import Any, Callable, Dict, List, Tuple
 
 from . import resident
-from .baton import Baton
 from .channel import Channel
+from .turns import TurnPipes
 
 Step = Callable[[], None]
 
@@ -71,7 +71,7 @@ def _is_creeping(history: List[Tuple[int, int, int]]) -> bool:
     return max(CREEP_LEAST, CREEP_PER_STEP * (last[0] - first[0])) < growth < CREEP_MOST
 
 
-def time_steps(step: Step, request: Dict[str, Any], baton: Baton) -> List[float]:
+def time_steps(step: Step, request: Dict[str, Any], baton: TurnPipes) -> List[float]:
     """Seconds a step. Steps too quick for a sample each are timed in groups."""
     baton.share_cores(request["threads"])
     repeat(step, request["steps"])

@@ -8,13 +8,13 @@ import traceback
 from typing import Any, Callable, Dict, List, Optional
 
 from . import libraries, loops, resident, switches
-from .baton import Baton
 from .channel import Channel
 from .command import run_command
 from .framework import Framework
 from .imports import ImportLog, load_model
 from .lifeline import adopt_orphans, die_with_parent
 from .server import serve
+from .turns import TurnPipes
 
 Request = Dict[str, Any]
 
@@ -45,7 +45,7 @@ def ballast(framework: Framework, request: Request) -> Callable[..., Callable[[]
 
 
 def run(request: Request, channel: Channel, imports: ImportLog) -> None:
-    baton = Baton(request["baton"])
+    baton = TurnPipes(request["baton"])
     baton.wait_for_start()
     framework = start_framework(request)
     switches.apply(framework.keras, request["xla"], request["precision"])

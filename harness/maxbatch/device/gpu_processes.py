@@ -54,7 +54,7 @@ def wait_for_room(
 
 
 @contextlib.contextmanager
-def newcomers(uuid: str, *, several: bool) -> Iterator[set[str]]:
+def watch_other_processes(uuid: str, *, several: bool) -> Iterator[set[str]]:
     """Yields a set that, after the block, names each stranger that came onto the card during it.
 
     With `several`, the block itself may put any number of processes there.

@@ -22,7 +22,7 @@ def top_packages(python: Path) -> set[str]:
     }
 
 
-def hold(
+def relock_with_changes(
     resolver: Resolver,
     base: EnvironmentSpec,
     tops: set[str],
@@ -36,7 +36,9 @@ def hold(
     """
     lock = base.lock or ()
     # Another TensorFlow brings the CUDA that it was tested with.
-    new_cuda = resolver.device == "gpu" and not base.as_is and bool(tensorflow.installed(moves))
+    new_cuda = (
+        resolver.device == "gpu" and not base.lock_is_users and bool(tensorflow.installed(moves))
+    )
     stay = [
         line_name(line) if "==" in line and " @ " not in line else line
         for line in lock

@@ -17,18 +17,19 @@ from maxbatch.environments.indexes import index_identity
 from maxbatch.environments.install import check_pins, install_lock, install_project
 from maxbatch.environments.inventory import Inventory, take_inventory
 from maxbatch.environments.libraries import Libraries, provide_libraries
-from maxbatch.environments.memo import resolve_once
 from maxbatch.environments.pythons import find_python, wanted_python
+from maxbatch.environments.resolution_cache import resolve_once
 from maxbatch.environments.resolve import Lock, Resolver, versions
 from maxbatch.environments.sources import content_digest, local_path
 from maxbatch.environments.uv import uv
+from maxbatch.frameworks import framework_named
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
 from maxbatch.results.digest import digest, file_digest, private_digest
 from maxbatch.results.format import DeviceKind
 
 
 @dataclass(frozen=True)
-class Ready:
+class InstalledEnvironment:
     python: Path
     inventory: Inventory
     lock: str
@@ -49,14 +50,14 @@ class Ready:
 
 
 @contextlib.contextmanager
-def provide(
+def ensure_environment(
     matrix: Matrix,
     spec: EnvironmentSpec,
     device: DeviceKind,
     now: datetime,
     card: Card | None = None,
     shared: Collection[str] | None = None,
-) -> Iterator[Ready]:
+) -> Iterator[InstalledEnvironment]:
     """Raises UnavailableError. The environment is safe from pruning until the block ends.
 
     With `shared`, one that the cache lacks is removed again: see `install_lock`.
@@ -69,8 +70,12 @@ def provide(
 
     if spec.interpreter:
         inventory = take_inventory(spec.interpreter)
-        found = Ready(spec.interpreter, inventory, _frozen(inventory), files=inventory.files)
-        source: contextlib.AbstractContextManager[Ready] = contextlib.nullcontext(found)
+        found = InstalledEnvironment(
+            spec.interpreter, inventory, _frozen(inventory), files=inventory.files
+        )
+        source: contextlib.AbstractContextManager[InstalledEnvironment] = contextlib.nullcontext(
+            found
+        )
     elif spec.project:
         source = _project(spec.project, spec.python)
     else:
@@ -97,9 +102,9 @@ def provide(
 
 def _framework(spec: EnvironmentSpec, inventory: Inventory) -> str | None:
     backend = spec.backend or spec.variables.get("KERAS_BACKEND")
-    if backend not in ("jax", "torch"):
+    if not framework_named(backend).brings_cuda:
         return "tensorflow" if tensorflow.installed(inventory.packages) else None
-    if backend not in inventory.packages:
+    if not framework_named(backend).version_in(inventory.packages):
         raise UnavailableError(f"Its back end is {backend}, which is not among its packages.")
     return backend
 
@@ -109,7 +114,7 @@ def _frozen(inventory: Inventory) -> str:
 
 
 @contextlib.contextmanager
-def _project(project: Path, version: str | None) -> Iterator[Ready]:
+def _project(project: Path, version: str | None) -> Iterator[InstalledEnvironment]:
     if version:
         python = find_python(version)
     else:
@@ -119,13 +124,13 @@ def _project(project: Path, version: str | None) -> Iterator[Ready]:
     build = functools.partial(install_project, python=python, project=project)
     with cache.lease(key, build) as folder:
         inventory = take_inventory(folder / "bin/python")
-        yield Ready(folder / "bin/python", inventory, _frozen(inventory), files=key)
+        yield InstalledEnvironment(folder / "bin/python", inventory, _frozen(inventory), files=key)
 
 
 @contextlib.contextmanager
 def _locked(
     matrix: Matrix, python: Path, lock: Lock, shared: Collection[str] | None
-) -> Iterator[Ready]:
+) -> Iterator[InstalledEnvironment]:
     described = [_describe(line, matrix.folder) for line in lock.lines if not line.startswith("--")]
     key = private_digest(
         python,
@@ -148,7 +153,9 @@ def _locked(
             if "://" in line
         ]
         text = "".join(f"{line}\n" for line in described)
-        yield Ready(folder / "bin/python", inventory, text, lock.as_of, digest(sources))
+        yield InstalledEnvironment(
+            folder / "bin/python", inventory, text, lock.as_of, digest(sources)
+        )
 
 
 def _describe(line: str, folder: Path) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Baton:
+class TurnPipes:
     take: int
     give: int
     first: bool
@@ -16,6 +16,6 @@ class Baton:
         os.close(self.give)
 
 
-def baton_pair() -> tuple[Baton, Baton]:
+def baton_pair() -> tuple[TurnPipes, TurnPipes]:
     (take_a, give_b), (take_b, give_a) = os.pipe(), os.pipe()
-    return Baton(take_a, give_a, first=True), Baton(take_b, give_b, first=False)
+    return TurnPipes(take_a, give_a, first=True), TurnPipes(take_b, give_b, first=False)

@@ -9,7 +9,7 @@ import os
 from typing import Any, Dict, Optional
 
 
-class Baton:
+class TurnPipes:
     def __init__(self, ends: Optional[Dict[str, Any]]) -> None:
         self._ends = ends
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from maxbatch.results.format import Allocation, Autopsy, Chunks
+from maxbatch.results.format import Allocation, Chunks, OomDiagnosis
 from maxbatch.units import show_bytes
 
 MAP_LEGEND = "each mark is a hundredth of the pool: * in use, x padding, _ free"
@@ -14,7 +14,7 @@ _DURING = {
 }
 
 
-def request(refused: Allocation | None, autopsy: Autopsy) -> str:
+def request(refused: Allocation | None, autopsy: OomDiagnosis) -> str:
     size = autopsy.requested_bytes
     what = "A request"
     if refused and refused.shape is not None:
@@ -26,7 +26,7 @@ def request(refused: Allocation | None, autopsy: Autopsy) -> str:
     return f"{what}{by} was refused."
 
 
-def cause(autopsy: Autopsy) -> str:
+def cause(autopsy: OomDiagnosis) -> str:
     size, limit, used = autopsy.requested_bytes, autopsy.limit_bytes, autopsy.in_use_bytes
     held = f"{show_bytes(used or 0)} of {show_bytes(limit or 0)} was in use"
     match autopsy.cause:

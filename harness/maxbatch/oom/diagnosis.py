@@ -5,7 +5,7 @@ import re
 from maxbatch.oom.evidence import Evidence, all_evidence, amount
 from maxbatch.oom.signatures import AMOUNT, SIGNATURES, squash
 from maxbatch.oom.text import Log
-from maxbatch.results.format import Autopsy, Chunks
+from maxbatch.results.format import Chunks, OomDiagnosis
 
 LARGEST_GROUPS = 5
 
@@ -37,7 +37,7 @@ _UPDATE = re.compile(r"(?i)(^|/)(adamw?|sgd|rmsprop|adagrad|nadam|adadelta)(_\d+
 _NEAR = 3000  # characters, within which an error goes on to name its op and its figures
 
 
-def examine(text: str, requested: int | None = None) -> tuple[Evidence, Autopsy] | None:
+def examine(text: str, requested: int | None = None) -> tuple[Evidence, OomDiagnosis] | None:
     """Of several refusals, that of `requested` bytes, or else the largest."""
     found = all_evidence(Log(text))
     if not found:
@@ -47,7 +47,7 @@ def examine(text: str, requested: int | None = None) -> tuple[Evidence, Autopsy]
     gave_up = [e for e in all_evidence(chosen.log, _GAVE_UP) if e.span[0] <= chosen.span[0]]
     # An error that gives no size follows the allocator's own line, which does.
     size = chosen.requested or (gave_up[-1].requested if gave_up else 0)
-    autopsy = Autopsy(requested_bytes=size or None, lines=[chosen.line])
+    autopsy = OomDiagnosis(requested_bytes=size or None, lines=[chosen.line])
     others = [each.span[0] for each in found if each not in twins]
     free = _read_dump(autopsy, chosen, others) or _read_torch(autopsy, chosen)
     _read_op(autopsy, twins)
@@ -58,7 +58,7 @@ def examine(text: str, requested: int | None = None) -> tuple[Evidence, Autopsy]
     return chosen, autopsy
 
 
-def _read_dump(autopsy: Autopsy, chosen: Evidence, others: list[int]) -> int | None:
+def _read_dump(autopsy: OomDiagnosis, chosen: Evidence, others: list[int]) -> int | None:
     """Returns the free bytes. An op's error follows its dump; an allocator's own line leads it."""
     log, at = chosen.log, chosen.span[0]
     dumps = list(_STATS.finditer(log.records))
@@ -92,7 +92,7 @@ def _read_dump(autopsy: Autopsy, chosen: Evidence, others: list[int]) -> int | N
     return autopsy.limit_bytes - autopsy.in_use_bytes
 
 
-def _read_torch(autopsy: Autopsy, chosen: Evidence) -> int | None:
+def _read_torch(autopsy: OomDiagnosis, chosen: Evidence) -> int | None:
     near = chosen.log.squashed[chosen.span[1] : chosen.span[1] + _NEAR]
     found = ((name, pattern.search(near)) for name, pattern in _TORCH.items())
     said = {name: amount(match[match.lastindex or 1]) for name, match in found if match}
@@ -103,7 +103,7 @@ def _read_torch(autopsy: Autopsy, chosen: Evidence) -> int | None:
     return min(said["free"] + idle, autopsy.limit_bytes - said["used"])
 
 
-def _read_op(autopsy: Autopsy, twins: list[Evidence]) -> None:
+def _read_op(autopsy: OomDiagnosis, twins: list[Evidence]) -> None:
     nears = [each.log.records[each.span[1] : each.span[1] + _NEAR] for each in twins]
     nears = [near.partition("OOMwhenallocating")[0] for near in nears]
     node, eager = (next(filter(None, map(p.search, nears)), None) for p in (_NODE, _EAGER_OP))

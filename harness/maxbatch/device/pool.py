@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from maxbatch.device.gpu_processes import POLL_SECONDS, wait_for_room, watch_other_processes
 from maxbatch.device.nvml import Card, free_bytes
-from maxbatch.device.occupants import POLL_SECONDS, newcomers, wait_for_room
 from maxbatch.errors import UserError
 
 WAIT_SECONDS = 120
@@ -19,7 +19,7 @@ TRIES = 3
 Answer = TypeVar("Answer")
 
 
-class Deck:
+class GpuPool:
     def __init__(self, cards: Sequence[Card], wait: float, say: Callable[[str], None]) -> None:
         self.cards = list(cards)
         self._wait, self._say = wait, say
@@ -28,7 +28,7 @@ class Deck:
         for card in reversed(cards):
             self._idle.put(card)
 
-    def alone(
+    def run_exclusively(
         self, trial: Callable[[str], Answer], need: int, stop: threading.Event, *, several: bool
     ) -> Answer:
         """Call `trial` with a card's UUID, again if somebody else came onto that card meanwhile."""
@@ -36,7 +36,7 @@ class Deck:
         try:
             for _ in range(TRIES):
                 wait_for_room(card, need, self._wait, self._say, stop)
-                with newcomers(card.uuid, several=several) as strangers:
+                with watch_other_processes(card.uuid, several=several) as strangers:
                     answer = trial(card.uuid)
                 if not strangers:
                     return answer
@@ -53,7 +53,7 @@ class Deck:
 @contextlib.contextmanager
 def claim(
     cards: Sequence[Card], need: int, wait: float, say: Callable[[str], None]
-) -> Iterator[Deck]:
+) -> Iterator[GpuPool]:
     """Takes each card that no other run has and that has `need` free, or waits for one."""
     deadline = time.monotonic() + wait
     with contextlib.ExitStack() as stack:
@@ -72,7 +72,7 @@ def claim(
         usable = [card for card in held if card is roomiest or fresh[card].free_bytes >= need]
         for card in held.keys() - usable:
             held[card].close()
-        yield Deck([fresh[card] for card in usable], wait, say)
+        yield GpuPool([fresh[card] for card in usable], wait, say)
 
 
 def _take(cards: Sequence[Card], stack: contextlib.ExitStack) -> dict[Card, socket.socket]:
