@@ -3,9 +3,11 @@
 # dependencies = [
 #   "nox>=2025.2.9",
 #   "click>=8.2",
+#   "detect-secrets>=1.5",
 #   "jinja2>=3.1",
 #   "nvidia-ml-py>=12",
 #   "packaging>=24",
+#   "pip>=24",
 #   "platformdirs>=4",
 #   "psutil>=6",
 #   "py-rattler>=0.30",
@@ -16,7 +18,6 @@
 #   "rich>=14",
 #   "unearth>=0.19",
 #   "uv>=0.14",
-#   "webencodings>=0.5",
 # ]
 # ///
 """`nox -s sweep` measures; `nox -l` lists the rest. Arguments after `--` go to `maxbatch sweep`."""

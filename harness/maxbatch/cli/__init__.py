@@ -1,9 +1,11 @@
 """The `maxbatch` command: a module per command, each of which parses, calls and prints."""
 
+import contextlib
 import errno
 import importlib
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -14,6 +16,7 @@ from maxbatch.errors import UserError
 
 COMMANDS = ("sweep", "check", "bisect", "report", "accept", "explain", "env", "doctor")
 BAD_INPUT = 2
+UNEXPECTED = 4
 INTERRUPTED = 130
 
 
@@ -45,17 +48,18 @@ def run(arguments: Sequence[str]) -> int:
         error.show()
         return error.exit_code
     except (UserError, OSError) as error:
-        full = isinstance(error, OSError) and error.errno in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EFBIG,
-        )
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = ". Make room, and the same command goes on from here." if full else ""
         click.echo(f"maxbatch: {error}{advice}", err=True)
         return BAD_INPUT
     except (click.Abort, KeyboardInterrupt):
         click.echo("maxbatch: interrupted. The same command goes on from here.", err=True)
         return INTERRUPTED
+    except (Exception, SystemExit):  # Python, click and rich would exit with 1: a regression
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+            click.echo("maxbatch: an unexpected error, which says nothing of your model.", err=True)
+        return UNEXPECTED
     finally:
         signal.signal(signal.SIGTERM, previous)
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from maxbatch.history.nights import accept
+from maxbatch.publish.history import accept
 
 
 @click.command()
 @click.argument("history", type=Path)
 @click.option("--why", required=True, metavar="TEXT", help="The reason, which reports will show.")
 def command(history: Path, why: str) -> None:
-    """Accept the regressions of the newest run in HISTORY, which becomes their baseline."""
+    """Accept what failed the gate in the newest run of HISTORY, and move those baselines to it."""
     accepted = accept(history, why)
-    click.echo(f"{accepted.run} is now the baseline of: {', '.join(accepted.cells)}")
+    click.echo(f"{accepted.run} now settles the baseline of: {', '.join(accepted.cells)}")

@@ -1,6 +1,7 @@
 """maxbatch check"""
 
 import json
+import re
 from typing import Any
 
 import click
@@ -8,7 +9,8 @@ import click
 from maxbatch.environments.pythons import wanted_python
 from maxbatch.matrix.load import find_matrix, load_matrix
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
-from maxbatch.results.scrub import Scrubber
+from maxbatch.results.format import PRIVATE
+from maxbatch.secrecy import looks_secret
 
 
 @click.command()
@@ -34,14 +36,17 @@ def _settings(settings: dict[str, Any]) -> str:
     return ", ".join(f"{key} {value}" for key, value in flat.items() if value is not None)
 
 
+def _shown(name: str, value: object) -> str:
+    """This is printed for its owner, but perhaps into a CI job's log."""
+    has_login = re.search(r"://\S*[@?]", str(value).removeprefix("git+").partition(".git@")[0])
+    return PRIVATE if looks_secret(name) or has_login else str(value)
+
+
 def _describe(matrix: Matrix) -> dict[str, Any]:
-    secrets = Scrubber()
     return {
         "device": matrix.device,
         "baseline": matrix.baseline,
-        "environments": {
-            name: _environment(spec, secrets) for name, spec in matrix.environments.items()
-        },
+        "environments": {name: _environment(spec) for name, spec in matrix.environments.items()},
         "cells": [
             {
                 "id": cell.id,
@@ -55,9 +60,9 @@ def _describe(matrix: Matrix) -> dict[str, Any]:
     }
 
 
-def _environment(spec: EnvironmentSpec, secrets: Scrubber) -> dict[str, Any]:
+def _environment(spec: EnvironmentSpec) -> dict[str, Any]:
     pins = {
-        pin.name: pin.version or secrets.text(str(pin.source or pin.requirement))
+        pin.name: pin.version or _shown(pin.name, pin.source or pin.requirement)
         for pin in spec.pins
     }
     files = {
@@ -76,7 +81,7 @@ def _environment(spec: EnvironmentSpec, secrets: Scrubber) -> dict[str, Any]:
         "cudnn": spec.cudnn,
         **spec.switches,
         "as_of": spec.as_of,
-        **{key: path and secrets.text(str(path)) for key, path in files.items()},
+        **{key: path and str(path) for key, path in files.items()},
         "packages": pins,
-        "env": secrets.value(spec.variables),
+        "env": {name: _shown(name, value) for name, value in spec.variables.items()},
     }

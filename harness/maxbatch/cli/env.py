@@ -15,10 +15,10 @@ from maxbatch.environments import cache, resolution_cache
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.ensure import ensure_environment
 from maxbatch.matrix.specs import choose
-from maxbatch.report import words
+from maxbatch.publish.scan import safe_to_show
+from maxbatch.report import labels
 from maxbatch.results.format import DeviceKind, Environment
-from maxbatch.sweep.start import scrubber_for
-from maxbatch.units import show_bytes
+from maxbatch.units import count, show_bytes
 
 
 @click.group()
@@ -52,7 +52,9 @@ def build(typed: str | None, names: tuple[str, ...], kind: DeviceKind | None) ->
                         progress.say(f"{name}: {note}")
                     progress.finish(name, f"ready: {ready.python}")
             except UnavailableError as error:
-                progress.finish(name, f"unavailable: {scrubber_for(matrix).text(str(error))}")
+                progress.finish(
+                    name, f"unavailable: {error.summary}\n{safe_to_show(error.detail, matrix)}"
+                )
                 code = NO_RESULT
     return code
 
@@ -63,19 +65,17 @@ def show() -> None:
     console, entries = make_console(), cache.entries()
     table = Table("key", "Python", "holds", "size", "last used", box=None)
     for entry in entries:
-        holds = words.stack(Environment(packages=entry.packages))
+        holds = labels.stack(Environment(packages=entry.packages))
         table.add_row(
             entry.folder.name,
             entry.python,
-            (holds or words.count(len(entry.packages), "package"))
-            if entry.complete
-            else "incomplete",
+            (holds or count(len(entry.packages), "package")) if entry.complete else "incomplete",
             show_bytes(entry.size()),
             f"{entry.last_used:%Y-%m-%d}",
         )
     if entries:
         console.print(table)
-    console.print(f"{words.count(len(entries), 'environment')} in {paths.cache()}", soft_wrap=True)
+    console.print(f"{count(len(entries), 'environment')} in {paths.cache()}", soft_wrap=True)
 
 
 @command.command()
@@ -97,7 +97,7 @@ def prune(days: int, everything: bool) -> None:
     if everything:
         resolution_cache.forget_all()
         forget_clones()
-    click.echo(f"Removed {words.count(removed, 'environment')}, kept {len(entries) - removed}.")
+    click.echo(f"Removed {count(removed, 'environment')}, kept {len(entries) - removed}.")
     if removed:
         click.echo("Their downloads stay in uv's cache until 'uv cache clean'.")
     elif entries and not everything:

@@ -8,11 +8,11 @@ import click
 
 from maxbatch import paths
 from maxbatch.device.choose import choose_device
+from maxbatch.engine.progress import Progress
 from maxbatch.errors import UserError
 from maxbatch.matrix.load import find_matrix, load_matrix
 from maxbatch.matrix.quick import quick_matrix
 from maxbatch.matrix.specs import Matrix
-from maxbatch.sweep.progress import Progress
 
 Command = TypeVar("Command", bound=Callable[..., int])
 

@@ -17,6 +17,11 @@ wait_option = click.option(
     metavar="SECONDS",
     help="How long to wait for a card that is in use.",
 )
+source_option = click.option(
+    "--with-source",
+    is_flag=True,
+    help="Also publish your model's source, arguments, text values and logs, once scanned.",
+)
 history_option = click.option(
     "--history",
     type=Path,

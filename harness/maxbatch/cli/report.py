@@ -7,13 +7,21 @@ import click
 from maxbatch.cli.options import history_option
 from maxbatch.cli.summary import NO_RESULT, exit_code, gate_option, print_summary
 from maxbatch.cli.terminal import make_console
+from maxbatch.engine.journal import JOURNAL, Journal, RunEnded
 from maxbatch.errors import UserError
-from maxbatch.history.join import join
-from maxbatch.history.merge import merge
-from maxbatch.history.nights import read_history
+from maxbatch.publish.history import join
+from maxbatch.publish.merge import merge
+from maxbatch.publish.trends import set_in_history
 from maxbatch.report.files import narrow, write_report
 from maxbatch.results.format import Run
-from maxbatch.results.store import RESULTS, load, rendered_files, write_whole
+from maxbatch.results.store import (
+    RESULTS,
+    claim_folder,
+    load,
+    rendered_files,
+    set_aside,
+    write_whole,
+)
 
 
 @click.command()
@@ -33,31 +41,34 @@ def command(
     run = merge(parts)
     home = paths[0] if paths[0].is_dir() else paths[0].parent
     folder = out or (home / "finding" if finding else home)
-    _check_free(folder, run, merged=run.id not in own)
+    is_new = run.id not in own and not finding
+    _make_room(folder, run, is_new=is_new)
     if history:
-        join(run, read_history(history))
-    shown = narrow(run, finding) if finding else run
+        set_in_history(run, join(run, history))
+        for place in (path if path.is_dir() else path.parent for path in paths):
+            if run.finished and (place / JOURNAL).exists():  # so that no sweep resumes it
+                Journal(place).add(RunEnded(finished=True, is_night=True))
+    shown, console = narrow(run, finding) if finding else run, make_console()
     folder.mkdir(parents=True, exist_ok=True)
-    if run.id not in own and not finding:
+    if is_new:
         write_whole(folder / RESULTS, run.model_dump_json(indent=1) + "\n")
-    print_summary(make_console(), shown, write_report(shown, folder))
-    code = exit_code(shown, {cell.id for cell in shown.cells}, gate=gate)
-    return code or (NO_RESULT if not run.finished and (gate or parts[0].shard) else 0)
+    print_summary(console, shown, write_report(shown, folder))
+    # One finding is a view of the run, and the gate is the whole run's.
+    code = exit_code(console, run, gate=gate)
+    return code or (NO_RESULT if parts[0].shard and not run.finished else 0)
 
 
-def _check_free(folder: Path, run: Run, *, merged: bool) -> None:
+def _make_room(folder: Path, run: Run, *, is_new: bool) -> None:
     """A report can always be made again from its run. Anything else might be the only copy."""
-    if (folder / RESULTS).exists():
-        there = load(folder)
-        # A merge of the same shards with some missing is replaced; its shards still exist.
-        part_of_it = merged and not there.shard and _measurements(there) <= _measurements(run)
-        if there.id != run.id and not part_of_it:
-            raise UserError(f"{folder} holds another run. Choose another --out.")
-    else:
+    if not (folder / RESULTS).exists():
         for file in rendered_files(folder):
             if b"maxbatch" not in file.read_bytes():
                 raise UserError(f"{file} is not maxbatch's. Choose another --out.")
-
-
-def _measurements(run: Run) -> set[str]:
-    return {cell.measurement for cell in run.cells}
+    elif (there := load(folder)).id != run.id and (
+        there.layout or not is_new
+    ):  # a merge has no layout
+        raise UserError(f"{folder} holds another run. Choose another --out.")
+    if is_new:
+        with claim_folder(folder):
+            if (folder / RESULTS).exists() and there.id != run.id:  # an earlier merge
+                set_aside(folder, there.id)

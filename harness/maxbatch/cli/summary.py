@@ -1,7 +1,6 @@
 """How a command that has a run ends: a table, the findings, and an exit code."""
 
 from collections import defaultdict
-from collections.abc import Collection
 from pathlib import Path
 
 import click
@@ -10,12 +9,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from maxbatch.report import findings, words
+from maxbatch.report import findings, labels
+from maxbatch.report.gate import gate_cases
 from maxbatch.results.format import Run, Verdict
 from maxbatch.units import show_bytes
 
 REGRESSION = 1
 NO_RESULT = 3
+MOST_ERRORS = 20
 
 gate_option = click.option(
     "--fail-on-regression",
@@ -47,7 +48,7 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
         if cell.misses_requirement:
             verdicts[cell.id, "max"].append(Text(f"misses the required {cell.require}", "bold red"))
         budget = f"{show_bytes(cell.budget_bytes)} {cell.device.upper()}"
-        for metric, label in words.labels(cell).items():
+        for metric, label in labels.short_answers(cell).items():
             result = f"{cell.search} {label}" if metric == "max" and cell.max else label
             verdict_text = Text("; ").join(verdicts[cell.id, metric])
             table.add_row(cell.model, cell.environment, budget, result, verdict_text)
@@ -57,27 +58,27 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
         f"{n}. {t.sentence}{f' ({t.known_label})' if t.known_label else ''}"
         for n, t in enumerate(changes, 1)
     ]
-    if run.has_history and lines and not changes[0].old.when:
+    if run.has_history and lines and not changes[0].old.is_from_earlier_run:
         lines[:0] = [findings.headline(run, views), "Between environments, which does not gate:"]
     lines = [*(lines or [findings.headline(run, views)]), *run.notes]
     scripts = [each.script.name for each in changes if each.script and each.script.confirmed]
     if scripts:
         lines.append(f"Scripts that reproduce it: {', '.join(scripts)}")
-    if any(each.script for each in changes):
-        lines.append(
-            "Your model's source is in the scripts, the report, results.json and issue.md."
-        )
+    if run.with_source:
+        lines.append("Your own source and text are in results.json, the report and issue.md.")
+    elif any(each.is_regression and not each.script for each in changes):
+        lines.append("Your source is not published. For a script that reproduces it: --with-source")
     for line in lines:
         console.print(line, soft_wrap=not console.is_terminal)
     console.print(f"Report: {report}", soft_wrap=True)
 
 
-def exit_code(run: Run, among: Collection[str], *, gate: bool) -> int:
-    """`among` holds the ids of the cells that count. A gate never passes on ignorance."""
-    cells = [cell for cell in run.cells if cell.id in among]
-    verdicts = {c.verdict for c in run.gating() if c.after.cell in among}
-    if gate and (Verdict.REGRESSION in verdicts or any(cell.misses_requirement for cell in cells)):
+def exit_code(console: Console, run: Run, *, gate: bool) -> int:
+    """A gate is green only on a comparison that was made, and says what it lacked."""
+    cases = list(gate_cases(run, findings.comparison_views(run))) if gate else []
+    errors = [case for case in cases if case.kind == "error"]
+    for case in errors[:MOST_ERRORS]:
+        console.print(f"The gate cannot pass. {case.name}: {case.message}", soft_wrap=True)
+    if any(case.kind == "failure" for case in cases):
         return REGRESSION
-    if not all(cell.status.has_result for cell in cells):
-        return NO_RESULT
-    return NO_RESULT if gate and verdicts & {Verdict.INCONCLUSIVE, Verdict.NOT_COMPARABLE} else 0
+    return NO_RESULT if errors or not all(cell.status.has_result for cell in run.cells) else 0

@@ -8,14 +8,14 @@ import click
 
 from maxbatch.cli.hints import bisect_commands
 from maxbatch.cli.matrices import Quick, chosen_matrix, quick_options
-from maxbatch.cli.options import history_option, jobs_option, wait_option
-from maxbatch.cli.summary import NO_RESULT, exit_code, gate_option, print_summary
+from maxbatch.cli.options import history_option, jobs_option, source_option, wait_option
+from maxbatch.cli.summary import exit_code, gate_option, print_summary
 from maxbatch.cli.terminal import make_console, show_progress
+from maxbatch.engine.start import RunOptions
 from maxbatch.errors import UserError
 from maxbatch.matrix.specs import Shard
 from maxbatch.results.store import REPORT, load
-from maxbatch.sweep.conductor import Options, sweep
-from maxbatch.sweep.start import Resources
+from maxbatch.sweep import SweepOptions, run_sweep
 
 
 def _shard(typed: str) -> Shard:
@@ -45,6 +45,7 @@ def _shard(typed: str) -> Shard:
 @history_option
 @jobs_option
 @wait_option
+@source_option
 @quick_options
 @gate_option
 def command(
@@ -57,6 +58,7 @@ def command(
     history: Path | None,
     jobs: int | None,
     wait: float,
+    with_source: bool,
     tensorflow: tuple[str, ...],
     memory: str | None,
     packages: tuple[str, ...],
@@ -66,21 +68,14 @@ def command(
     console, quick = make_console(), Quick(tensorflow, memory, packages)
     with show_progress(console) as progress:
         matrix = chosen_matrix(typed, progress, quick)
-        options = Options(out, environments, models, shard, against, history, Resources(jobs, wait))
-        folder = sweep(matrix, options, progress)
+        how = RunOptions(out, jobs, wait, with_source, shard)
+        options = SweepOptions(how, environments, models, against, history, gate)
+        folder = run_sweep(matrix, options, progress)
     run = load(folder)
     print_summary(console, run, folder / REPORT)
     for line in bisect_commands(run, folder, [typed or matrix.path.stem, *quick.arguments()]):
         console.print(f"To find the cause: {line}", soft_wrap=True)
-    chosen = {cell.id: cell.model for cell in options.select(matrix)}
-    judged = {(c.before.cell, c.after.cell, c.metric) for c in run.comparisons}
-    unjudged = any(
-        (*pair, metric) not in judged
-        for pair in matrix.pairs()
-        if pair[1] in chosen and not history
-        for metric in chosen[pair[1]].measure
-    )
-    return exit_code(run, chosen, gate=gate) or (NO_RESULT if gate and unjudged else 0)
+    return exit_code(console, run, gate=gate)
 
 
 def environment_names(arguments: list[str], folder: Path) -> list[str]:

@@ -43,7 +43,8 @@ class Terminal:
     def finish(self, task: str, state: str) -> None:
         with self._lock:
             running = self._tasks.pop(task, None)
-        self.say(f"{task}: {state}" + (f" ({self._since(running[0])})" if running else ""))
+        if state:
+            self.say(f"{task}: {state}" + (f" ({self._since(running[0])})" if running else ""))
 
     @staticmethod
     def _since(moment: float) -> str:

@@ -10,7 +10,6 @@ from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.errors import UserError
 from maxbatch.locks import lock
 from maxbatch.results.digest import private_digest
-from maxbatch.results.scrub import Scrubber
 
 
 def _git(*arguments: str | Path, folder: Path | None = None) -> str:
@@ -50,9 +49,8 @@ class Clone:
                 )
                 _git("symbolic-ref", "HEAD", "refs/upstream", folder=self._folder)
             except UnavailableError as error:
-                raise UserError(
-                    Scrubber().text(f"--git: cannot fetch {self.url}: {error}")
-                ) from None
+                reason = error.detail.replace(self.url, "it")  # the address may hold a password
+                raise UserError(f"--git: cannot fetch the repository: {reason}") from None
 
     def find(self, name: str) -> str | None:
         """The commit of a ref, or of a version's tag."""

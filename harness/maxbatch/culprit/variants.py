@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from maxbatch.culprit.bench import Bench
+from maxbatch.culprit.comparer import EnvironmentComparer
 from maxbatch.environments import tensorflow
+from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.locked import parse_lock
 from maxbatch.environments.relock import relock_with_changes, top_packages
 from maxbatch.environments.resolve import Resolver
 from maxbatch.matrix.specs import EnvironmentSpec
@@ -20,16 +22,18 @@ def family(package: str) -> tuple[str, ...]:
     )
 
 
-class Base:
+class BaseEnvironment:
     """An installed environment, from which others differ as little as they can."""
 
-    def __init__(self, bench: Bench, spec: EnvironmentSpec) -> None:
-        bench.install(spec)
-        lab, ready = bench.lab, bench.lab.runners[spec.name].ready
-        self.record = bench.record(spec)
-        self.lines = tuple(line.partition("  # content")[0] for line in ready.lock.splitlines())
-        self._tops = top_packages(ready.python)
-        self._resolver = Resolver(lab.matrix.folder, lab.device.kind, lab.run.started)
+    def __init__(self, comparer: EnvironmentComparer, spec: EnvironmentSpec) -> None:
+        pool = comparer.pool
+        pool.install_all([spec])
+        self.record = comparer.record(spec)
+        if self.record.problem:
+            raise UnavailableError(f"{spec.name} is unavailable: {self.record.problem}")
+        self.lines = tuple(package.line for package in parse_lock(self.record.lock))
+        self._tops = top_packages(pool.runners[spec.name].installed.python)
+        self._resolver = Resolver(pool.matrix.folder, pool.device.kind, pool.today)
         self.spec = replace(
             spec,
             pins=(),

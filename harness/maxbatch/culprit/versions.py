@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 
 from packaging.version import Version
 
-from maxbatch.compare.differences import differences
+from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer
 from maxbatch.culprit.git import Clone
-from maxbatch.culprit.line import Line, Step
-from maxbatch.culprit.oracle import Oracle, Span
-from maxbatch.culprit.variants import Base, family
+from maxbatch.culprit.variants import BaseEnvironment, family
+from maxbatch.culprit.version_range import ConfirmedChange, VersionRange
 from maxbatch.environments.listing import list_releases
 from maxbatch.environments.resolve import SETTLING_TIME
 from maxbatch.matrix.specs import EnvironmentSpec
+from maxbatch.results.differences import differences
 from maxbatch.results.format import Change, Culprit, Verdict, Window
 
 SHORT = 12  # characters of a commit's name
@@ -24,13 +24,17 @@ NIGHTLIES = {
 }
 
 
-def new_culprit(oracle: Oracle, span: Span, changes: list[Change]) -> Culprit:
+def new_culprit(
+    comparer: EnvironmentComparer, compared: ComparedPair, changes: list[Change]
+) -> Culprit:
     return Culprit(
         changes=changes,
-        direction="regression" if span.comparison.verdict is Verdict.REGRESSION else "improvement",
-        model=oracle.bench.model.name,
-        metric=oracle.metric,
-        change=span.comparison.change,
+        direction="regression"
+        if compared.comparison.verdict is Verdict.REGRESSION
+        else "improvement",
+        model=comparer.model.name,
+        metric=comparer.metric,
+        change=compared.comparison.change,
     )
 
 
@@ -44,9 +48,11 @@ class Depth:
 class Versions:
     """`package` is the name under which the base has it, such as tensorflow-cpu."""
 
-    def __init__(self, oracle: Oracle, base: Base, package: str, depth: Depth) -> None:
-        self._oracle, self._base, self._package, self._depth = oracle, base, package, depth
-        self._folder, self.name = oracle.bench.lab.matrix.folder, family(package)[0]
+    def __init__(
+        self, comparer: EnvironmentComparer, base: BaseEnvironment, package: str, depth: Depth
+    ) -> None:
+        self._comparer, self._base, self._package, self._depth = comparer, base, package, depth
+        self._folder, self.name = comparer.pool.matrix.folder, family(package)[0]
         self._listings: dict[str, dict[Version, datetime | None]] = {}
         self.clone = Clone(depth.git, self.name) if depth.git else None
 
@@ -67,8 +73,10 @@ class Versions:
         whole = str(self.clone.find(commit))
         return self._base.at(self.name, whole[:SHORT], self.clone.requirement(whole), None)
 
-    def by_release(self, span: Span, near: str, far: str) -> Iterator[tuple[Culprit, Span]]:
-        ends = Version(near), Version(far)
+    def by_release(
+        self, compared: ComparedPair, old: str, new: str
+    ) -> Iterator[tuple[Culprit, ComparedPair]]:
+        ends = Version(old), Version(new)
         # Between two nightlies, the builds in between are what there is to try.
         pre = self._depth.pre or "nightly" in self._package
         inner = [
@@ -76,9 +84,9 @@ class Versions:
             for v in self.listed(self._package)
             if min(ends) < v < max(ends) and (pre or not v.is_prerelease)
         ]
-        labels = [near, *map(str, sorted(inner, reverse=ends[0] > ends[1])), far]
-        for step in Line(
-            self._oracle, f"Releases of {self.name}", labels, span, self.release
+        labels = [old, *map(str, sorted(inner, reverse=ends[0] > ends[1])), new]
+        for step in VersionRange(
+            self._comparer, f"Releases of {self.name}", labels, compared, self.release
         ).steps():
             culprit = self._culprit(step)
             if "nightly" in self._package:
@@ -87,23 +95,27 @@ class Versions:
                 self._by_nightly(culprit, step)
             if self.clone:
                 self._on_to_commits(culprit, step)
-            yield culprit, step.span
+            yield culprit, step.compared
 
-    def by_commit(self, span: Span, near: str, far: str) -> Iterator[tuple[Culprit, Span]]:
+    def by_commit(
+        self, compared: ComparedPair, old: str, new: str
+    ) -> Iterator[tuple[Culprit, ComparedPair]]:
         assert self.clone is not None
-        labels = [commit[:SHORT] for commit in self.clone.between(near, far)]
-        for step in Line(
-            self._oracle, f"Commits of {self.name}", labels, span, self.commit
+        labels = [commit[:SHORT] for commit in self.clone.between(old, new)]
+        for step in VersionRange(
+            self._comparer, f"Commits of {self.name}", labels, compared, self.commit
         ).steps():
             culprit = self._culprit(step)
             self._name_commit(culprit, step)
-            yield culprit, step.span
+            yield culprit, step.compared
 
-    def _culprit(self, step: Step) -> Culprit:
+    def _culprit(self, step: ConfirmedChange) -> Culprit:
         change = Change(kind="package", name=self.name, before=step.ends[0], after=step.ends[1])
-        culprit = new_culprit(self._oracle, step.span, [change])
+        culprit = new_culprit(self._comparer, step.compared, [change])
         culprit.skipped = step.skipped
-        records = (self._oracle.bench.record(end) for end in (step.span.before, step.span.after))
+        records = (
+            self._comparer.record(end) for end in (step.compared.before, step.compared.after)
+        )
         culprit.moved = [
             each for each in differences(*records) if each.name not in family(self.name)
         ]
@@ -112,21 +124,25 @@ class Versions:
     def _inside(
         self,
         culprit: Culprit,
-        step: Step,
+        step: ConfirmedChange,
         title: str,
         labels: list[str],
         make: Callable[[str], EnvironmentSpec],
-    ) -> Step | None:
+    ) -> ConfirmedChange | None:
         """The largest step on a finer line, whose ends are the two releases."""
         labels = [step.ends[0], *labels, step.ends[1]]
-        found = Line(self._oracle, title, labels, step.span, make).steps()
-        alike = [s for s in found if s.span.comparison.verdict is step.span.comparison.verdict]
-        largest = max(alike, key=lambda each: abs(each.span.comparison.change or 1), default=None)
+        found = VersionRange(self._comparer, title, labels, step.compared, make).steps()
+        alike = [
+            s for s in found if s.compared.comparison.verdict is step.compared.comparison.verdict
+        ]
+        largest = max(
+            alike, key=lambda each: abs(each.compared.comparison.change or 1), default=None
+        )
         if others := [" -> ".join(each.ends) for each in found if each is not largest]:
             culprit.notes.append(f"{title} also changed it at: {', '.join(others)}.")
         return largest
 
-    def _by_nightly(self, culprit: Culprit, step: Step) -> None:
+    def _by_nightly(self, culprit: Culprit, step: ConfirmedChange) -> None:
         if self.name not in NIGHTLIES:
             culprit.notes.append(
                 f"Only keras and tensorflow have nightlies, and this is {self.name}."
@@ -153,13 +169,13 @@ class Versions:
                 f"It is not between any two of the {len(builds)} nightlies that are listed."
             )
 
-    def _window(self, step: Step) -> Window:
+    def _window(self, step: ConfirmedChange) -> Window:
         repository = NIGHTLIES[self.name][1] if self.name in NIGHTLIES else ""
         pairs = sorted(
-            zip(step.ends, (step.span.before, step.span.after), strict=True),
+            zip(step.ends, (step.compared.before, step.compared.after), strict=True),
             key=lambda p: str(Version(p[0]).dev),
         )
-        commits = [self._oracle.bench.record(spec).facts.get("commit") for _, spec in pairs]
+        commits = [self._comparer.record(spec).facts.get("commit") for _, spec in pairs]
         link = ""
         if self.name == "tensorflow" and all(commits):  # Keras records none
             link = f"{repository}/compare/{commits[0]}...{commits[1]}"
@@ -171,15 +187,15 @@ class Versions:
             link = f"{repository}/commits/master?{days}"
         return Window(before=step.ends[0], after=step.ends[1], link=link)
 
-    def _on_to_commits(self, culprit: Culprit, step: Step) -> None:
+    def _on_to_commits(self, culprit: Culprit, step: ConfirmedChange) -> None:
         assert self.clone is not None
-        near, far = map(self.clone.find, step.ends)
-        if not (near and far):
+        old, new = map(self.clone.find, step.ends)
+        if not (old and new):
             culprit.notes.append(
-                f"--git has no tag for {step.ends[bool(near)]}. Give commits as the ends."
+                f"--git has no tag for {step.ends[bool(old)]}. Give commits as the ends."
             )
             return
-        labels = [commit[:SHORT] for commit in self.clone.between(near, far)]
+        labels = [commit[:SHORT] for commit in self.clone.between(old, new)]
         found = self._inside(culprit, step, f"Commits of {self.name}", labels, self.commit)
         if found and found.first > 0 and found.last <= len(labels):
             self._name_commit(culprit, found)
@@ -188,7 +204,7 @@ class Versions:
                 "No commit carries the change. It may lie in how the releases were built."
             )
 
-    def _name_commit(self, culprit: Culprit, step: Step) -> None:
+    def _name_commit(self, culprit: Culprit, step: ConfirmedChange) -> None:
         clone = self.clone
         assert clone is not None
         newer = clone.newer(*(str(clone.find(end)) for end in step.ends))
@@ -198,8 +214,6 @@ class Versions:
                 f"It is one of these commits, of which only the last builds: {suspects}."
             )
         else:
-            culprit.commit, culprit.subject, culprit.link = (
-                newer,
-                clone.subject(newer),
-                clone.link(newer),
-            )
+            culprit.commit, culprit.link = newer, clone.link(newer)
+            culprit.subject = clone.subject(newer)
+            self._comparer.pool.progress.say(f"{newer[:SHORT]}: {culprit.subject}")

@@ -54,13 +54,15 @@ def wait_for_room(
 
 
 @contextlib.contextmanager
-def watch_other_processes(uuid: str, *, several: bool) -> Iterator[set[str]]:
-    """Yields a set that, after the block, names each stranger that came onto the card during it.
+def watch_other_processes(
+    uuid: str, *, several: bool
+) -> Iterator[tuple[Callable[[], None], set[str]]]:
+    """Yields a function to call often, and a set that after the block names each stranger.
 
     With `several`, the block itself may put any number of processes there.
     """
     found: set[str] = set()
-    before, free, over = nvml.users(uuid).keys(), nvml.free_bytes(uuid), threading.Event()
+    before, free, looked = nvml.users(uuid).keys(), nvml.free_bytes(uuid), time.monotonic()
     ours: set[int] = set()
 
     def look() -> None:
@@ -72,18 +74,14 @@ def watch_other_processes(uuid: str, *, several: bool) -> Iterator[set[str]]:
         elif len(new) > 1 and not several:
             found.add("another process")
 
-    def follow() -> None:
-        while not over.wait(POLL_SECONDS):
+    def look_now_and_then() -> None:
+        nonlocal looked
+        if time.monotonic() - looked >= POLL_SECONDS:
+            looked = time.monotonic()
             with contextlib.suppress(nvml.NoGpuError):  # the reading after the block reports it
                 look()
 
-    thread = threading.Thread(target=follow)
-    thread.start()
-    try:
-        yield found
-    finally:
-        over.set()
-        thread.join()
+    yield look_now_and_then, found
     for _ in range(10):  # the driver takes a moment to free what the trial held
         if nvml.free_bytes(uuid) > free - _NOTICEABLE:
             return

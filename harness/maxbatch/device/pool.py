@@ -29,15 +29,20 @@ class GpuPool:
             self._idle.put(card)
 
     def run_exclusively(
-        self, trial: Callable[[str], Answer], need: int, stop: threading.Event, *, several: bool
+        self,
+        trial: Callable[[str, Callable[[], None]], Answer],
+        need: int,
+        stop: threading.Event,
+        *,
+        several: bool,
     ) -> Answer:
-        """Call `trial` with a card's UUID, again if somebody else came onto that card meanwhile."""
+        """`trial` gets a card's UUID and a function to call often. It is repeated after company."""
         card = self._idle.get()
         try:
             for _ in range(TRIES):
                 wait_for_room(card, need, self._wait, self._say, stop)
-                with watch_other_processes(card.uuid, several=several) as strangers:
-                    answer = trial(card.uuid)
+                with watch_other_processes(card.uuid, several=several) as (look, strangers):
+                    answer = trial(card.uuid, look)
                 if not strangers:
                     return answer
                 who = ", ".join(sorted(strangers))
@@ -51,7 +56,7 @@ class GpuPool:
 
 
 @contextlib.contextmanager
-def claim(
+def claim_cards(
     cards: Sequence[Card], need: int, wait: float, say: Callable[[str], None]
 ) -> Iterator[GpuPool]:
     """Takes each card that no other run has and that has `need` free, or waits for one."""

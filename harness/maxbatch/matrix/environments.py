@@ -15,7 +15,6 @@ from maxbatch.matrix.document import Document, Where
 from maxbatch.matrix.expand import Axes, existing_path, expand
 from maxbatch.matrix.schema import Axis, EnvironmentEntry
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
-from maxbatch.results.scrub import Scrubber
 
 # maxbatch sets these to hold a trial to its device and budget.
 RESERVED_VARIABLES = {
@@ -47,11 +46,10 @@ def expand_environment(
     family: str,
     entry: EnvironmentEntry,
     as_of: str | None,
-    scrubber: Scrubber,
 ) -> Iterator[EnvironmentSpec]:
     where: Where = ("environments", family)
     _check_keys(document, where, entry)
-    for name, chosen in expand(family, environment_axes(entry), scrubber):
+    for name, chosen in expand(family, environment_axes(entry)):
         plain = {key[0]: value for key, value in chosen.items() if len(key) == 1}
         files = {
             key: _file(document, (*where, key), folder, plain[key])

@@ -11,7 +11,7 @@ from typing import Any
 from maxbatch.errors import suggest
 from maxbatch.matrix.document import Document, Where
 from maxbatch.matrix.schema import Axis
-from maxbatch.results.scrub import Scrubber
+from maxbatch.secrecy import KNOWN_TOKEN, looks_secret
 
 # A key is the path to the axis inside its entry, such as ("params", "backbone").
 Axes = Mapping[tuple[str, ...], Axis]
@@ -21,12 +21,9 @@ def count(axes: Axes) -> int:
     return math.prod(len(axis.options) for axis in axes.values())
 
 
-def expand(
-    family: str, axes: Axes, scrubber: Scrubber
-) -> Iterator[tuple[str, dict[tuple[str, ...], Any]]]:
+def expand(family: str, axes: Axes) -> Iterator[tuple[str, dict[tuple[str, ...], Any]]]:
     columns = [
-        list(zip(_labels(key[-1], axis, scrubber), axis.options, strict=True))
-        for key, axis in axes.items()
+        list(zip(_labels(key[-1], axis), axis.options, strict=True)) for key, axis in axes.items()
     ]
     for row in itertools.product(*columns):
         labels = ",".join(label for label, _ in row if label)
@@ -34,14 +31,25 @@ def expand(
         yield (f"{family}[{labels}]" if labels else family), chosen
 
 
-def _labels(key: str, axis: Axis, scrubber: Scrubber) -> list[str]:
+def _labels(key: str, axis: Axis) -> list[str]:
     """Names are published, so a path gives its last part and a secret gives its position."""
     if not axis.listed:
         return [""]
-    shown = [_show(scrubber.value(_shorten(option), key)) for option in axis.options]
-    if len(set(shown)) < len(shown) or any("<" in label for label in shown):
+    shown = [option_label(option) for option in axis.options]
+    is_private = looks_secret(key) or any(map(_has_private_part, shown))
+    if len(set(shown)) < len(shown) or is_private:
         shown = [f"#{position}" for position in range(1, len(shown) + 1)]
     return [f"{key}={label}" for label in shown]
+
+
+def _has_private_part(label: str) -> bool:
+    keys = re.findall(r"([\w-]+)\"?[:=]", label)
+    address = re.search(r"<|://|(?<![\w.])~?/\w", label)
+    return bool(address or KNOWN_TOKEN.search(label)) or any(map(looks_secret, keys))
+
+
+def option_label(option: Any) -> str:
+    return _show(_shorten(option))
 
 
 def _shorten(option: Any) -> Any:

@@ -1,7 +1,9 @@
 """Puts a matrix together, and checks what spans its sections."""
 
 import itertools
+import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from maxbatch import paths
@@ -12,7 +14,6 @@ from maxbatch.matrix.expand import count
 from maxbatch.matrix.models import expand_model, model_axes
 from maxbatch.matrix.schema import MatrixFile, validate
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, Matrix, ModelSpec, choose
-from maxbatch.results.scrub import Scrubber
 
 MAX_CELLS = 10_000
 MAX_EXCLUSIONS = 1_000
@@ -41,16 +42,16 @@ def load_matrix(path: Path) -> Matrix:
 def build_matrix(document: Document, path: Path, folder: Path) -> Matrix:
     file = validate(document)
     _check_whole(document, file)
-    scrubber = Scrubber({folder: "."})
+    passed = {name: os.environ[name] for name in file.pass_env if name in os.environ}
     environments = {
-        spec.name: spec
+        spec.name: replace(spec, variables=passed | spec.variables)
         for family, entry in file.environments.items()
-        for spec in expand_environment(document, folder, family, entry, file.as_of, scrubber)
+        for spec in expand_environment(document, folder, family, entry, file.as_of)
     }
     models = {
         spec.name: spec
         for family, entry in file.models.items()
-        for spec in expand_model(document, folder, family, entry, file.memory, scrubber)
+        for spec in expand_model(document, folder, family, entry, file.memory)
     }
     wanted = [] if file.baseline is None else [file.baseline]
     baselines = _choose(document, ("baseline",), "environment", wanted, environments.values())
@@ -63,7 +64,6 @@ def build_matrix(document: Document, path: Path, folder: Path) -> Matrix:
         baseline=next(iter(baselines)),
         resolution=file.resolution,
         threshold=file.threshold,
-        pass_env=tuple(file.pass_env),
         environments=environments,
         models=models,
         cells=_cells(document, file, environments, models),

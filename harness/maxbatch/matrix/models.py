@@ -12,7 +12,6 @@ from maxbatch.matrix.schema import Axis, ModelEntry
 from maxbatch.matrix.signature import NotAModelError, Signature, read_signature
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.matrix.values import parameter
-from maxbatch.results.scrub import Scrubber
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 
@@ -31,7 +30,6 @@ def expand_model(
     family: str,
     entry: ModelEntry,
     memory: Axis | None,
-    scrubber: Scrubber,
 ) -> Iterator[ModelSpec]:
     where: Where = ("models", family)
     files, kinds = _files(document, where, folder, family, entry)
@@ -41,7 +39,7 @@ def expand_model(
         entry.params[key] = Axis(options, axis.listed)
     _check_sizes(document, where, entry)
     firsts: dict[str, str] = {}
-    for name, chosen in expand(family, model_axes(entry, memory), scrubber):
+    for name, chosen in expand(family, model_axes(entry, memory)):
         others = [value for key, value in chosen.items() if key != ("params", entry.compare)]
         first = firsts.setdefault(repr(others), name)
         yield ModelSpec(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
@@ -12,7 +12,7 @@ from maxbatch.errors import suggest
 from maxbatch.frameworks import FRAMEWORKS
 from maxbatch.matrix import values
 from maxbatch.matrix.document import Document, Where
-from maxbatch.results.format import Meter, Metric
+from maxbatch.results.format import MeterName, MetricName
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class ModelEntry(_Section):
     params: Annotated[dict[str, Annotated[Axis, _axis(lambda value: value)]], _Mapping] = {}
     memory: Annotated[Axis | None, _axis(values.memory)] = None
     measure: Annotated[
-        list[Annotated[Metric, PlainValidator(_choice("max", "leak", "time"))]],
+        list[Annotated[MetricName, PlainValidator(_choice(*get_args(MetricName)))]],
         BeforeValidator(_listed),
         Field(min_length=1),
     ] = ["max"]
@@ -153,7 +153,7 @@ class MatrixFile(_Section):
         Literal["auto", "cpu", "gpu"], PlainValidator(_choice("auto", "cpu", "gpu"))
     ] = "auto"
     memory: Annotated[Axis | None, _axis(values.memory)] = None
-    meter: Annotated[Meter | None, PlainValidator(_choice("allocator", "process"))] = None
+    meter: Annotated[MeterName | None, PlainValidator(_choice(*get_args(MeterName)))] = None
     threads: Annotated[_Whole, Field(le=1024)] = 1
     baseline: _Text = None
     resolution: Annotated[float | int, PlainValidator(values.resolution)] = 0.02

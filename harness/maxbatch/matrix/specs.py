@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from maxbatch import paths
 from maxbatch.errors import UserError, suggest
 from maxbatch.matrix.values import Memory
-from maxbatch.results.format import Meter, Metric
+from maxbatch.results.format import MeterName, MetricName
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class EnvironmentSpec:
     requirements: Path | None = None
     project: Path | None = None
     interpreter: Path | None = None
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # those of `pass_env` too
     lock: tuple[str, ...] | None = None  # exactly these packages, with nothing to resolve
     lock_is_users: bool = False  # that lock was its owner's, so maxbatch adds no CUDA unasked
 
@@ -57,7 +58,7 @@ class ModelSpec:
     command: tuple[str, ...] | None
     params: dict[str, Any]
     memory: Memory | None
-    measure: tuple[Metric, ...]
+    measure: tuple[MetricName, ...]
     search: str
     step: int
     limit: int
@@ -71,6 +72,10 @@ class ModelSpec:
     def group(self) -> str:
         """Cells are compared only with others of the same group."""
         return self.compared_with or self.name
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.file is not None and self.file.resolve().parent == paths.MODELS
 
     @property
     def needs_search(self) -> bool:
@@ -99,12 +104,11 @@ class Matrix:
     path: Path
     folder: Path
     device: Literal["auto", "cpu", "gpu"]
-    meter: Meter | None
+    meter: MeterName | None
     threads: int
     baseline: str
     resolution: float | int
     threshold: float
-    pass_env: tuple[str, ...]
     environments: dict[str, EnvironmentSpec]
     models: dict[str, ModelSpec]
     cells: tuple[CellSpec, ...]

@@ -47,7 +47,7 @@ def examine(text: str, requested: int | None = None) -> tuple[Evidence, OomDiagn
     gave_up = [e for e in all_evidence(chosen.log, _GAVE_UP) if e.span[0] <= chosen.span[0]]
     # An error that gives no size follows the allocator's own line, which does.
     size = chosen.requested or (gave_up[-1].requested if gave_up else 0)
-    autopsy = OomDiagnosis(requested_bytes=size or None, lines=[chosen.line])
+    autopsy = OomDiagnosis(requested_bytes=size or None, lines=[chosen.recognised])
     others = [each.span[0] for each in found if each not in twins]
     free = _read_dump(autopsy, chosen, others) or _read_torch(autopsy, chosen)
     _read_op(autopsy, twins)
@@ -73,7 +73,7 @@ def _read_dump(autopsy: OomDiagnosis, chosen: Evidence, others: list[int]) -> in
         amount(stats["limit"]) or None,
         amount(stats["used"]),
     )
-    autopsy.lines += [log.quote(*stats.span("limit")), log.quote(*stats.span("used"))]
+    autopsy.lines += [f"Limit: {stats['limit']}", f"InUse: {stats['used']}"]
     before = dumps[dumps.index(stats) - 1].end() if dumps.index(stats) else 0
     dump = log.records[before : stats.start()]
     groups = [Chunks(count=int(count), bytes=int(size)) for count, size in _GROUP.findall(dump)]

@@ -15,7 +15,7 @@ _MOST_MATCHES = 100
 
 @dataclass(frozen=True)
 class Evidence:
-    source: str
+    signature: Signature
     allocator: str
     refused: Allocation | None
     log: Log
@@ -24,6 +24,16 @@ class Evidence:
     @property
     def line(self) -> str:
         return self.log.quote(*self.span)
+
+    @property
+    def source(self) -> str:
+        return self.signature.meaning
+
+    @property
+    def recognised(self) -> str:
+        """Only the words that the signature knows, since the rest of the line could be anything."""
+        skips_text = ".{0," in self.signature.pattern.pattern
+        return self.signature.words.strip(": ") if skips_text else self.log.exactly(*self.span)
 
     @property
     def requested(self) -> int:
@@ -59,7 +69,7 @@ def _matches(signature: Signature, log: Log) -> Iterator[Evidence]:
             continue
         fields = match.groupdict()
         yield Evidence(
-            signature.meaning, fields.get("allocator") or "", _refused(fields), log, match.span()
+            signature, fields.get("allocator") or "", _refused(fields), log, match.span()
         )
 
 

@@ -44,6 +44,7 @@ def explain(blocks: Iterable[str]) -> Explanation:
         if all_evidence(log):
             text = "".join([*recent, *itertools.islice(rest, _AFTER)])
             if examined := examine(text):
+                examined[1].lines[0] = examined[0].line  # this reader owns the log
                 return Explanation("oom", "", examined[0].line, *examined)
         for index, (verdict, signatures) in enumerate(_LESSER[:rank]):
             if found := all_evidence(log, signatures):

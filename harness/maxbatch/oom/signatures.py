@@ -35,12 +35,12 @@ class Signature(NamedTuple):
     meaning: str
     key: str  # in every match, and quick to look for
     pattern: re.Pattern[str]
+    words: str  # the key, as it is read
 
 
 def _signature(meaning: str, key: str, pattern: str | None = None) -> Signature:
-    return Signature(
-        meaning, key.replace(" ", ""), squash(pattern or re.escape(key.replace(" ", "")))
-    )
+    squashed = key.replace(" ", "")
+    return Signature(meaning, squashed, squash(pattern or re.escape(squashed)), key)
 
 
 # The most telling first.

@@ -46,6 +46,10 @@ class Log:
         word = bisect.bisect_right(squashed, position) - 1
         return original[word] + position - squashed[word]
 
+    def exactly(self, start: int, end: int) -> str:
+        """This part of `squashed`, with its spaces."""
+        return " ".join(self._text[self._origin(start) : self._origin(end - 1) + 1].split())
+
     def quote(self, start: int, end: int) -> str:
         """The line that holds this part of `squashed`, or the part alone if that line is long."""
         start, end = self._origin(start), self._origin(end - 1) + 1

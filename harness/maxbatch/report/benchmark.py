@@ -1,12 +1,11 @@
 """Step times as a file that `pytest-benchmark compare` reads."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import pytest_benchmark
-
-from maxbatch.compare.time import stats
+from maxbatch.metrics.step_time import stats
 from maxbatch.results.format import Cell, Run
 from maxbatch.results.store import write_whole
 
@@ -16,6 +15,7 @@ BENCHMARK = "benchmark.json"
 def write_benchmark(run: Run, folder: Path) -> None:
     benchmarks = [_benchmark(cell) for cell in run.cells if cell.step_seconds()]
     if not benchmarks:
+        (folder / BENCHMARK).unlink(missing_ok=True)
         return
     document = {
         "machine_info": run.machine.model_dump(),
@@ -23,7 +23,7 @@ def write_benchmark(run: Run, folder: Path) -> None:
         "commit_info": {},
         "benchmarks": benchmarks,
         "datetime": run.started.isoformat(),
-        "version": pytest_benchmark.__version__,
+        "version": version("pytest-benchmark"),
     }
     write_whole(folder / BENCHMARK, json.dumps(document, indent=1) + "\n")
 

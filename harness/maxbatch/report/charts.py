@@ -10,8 +10,8 @@ import pygal
 from markupsafe import Markup
 from pygal.etree import etree
 
-from maxbatch.compare.time import stats
-from maxbatch.report.words import size_label
+from maxbatch.metrics import METRICS
+from maxbatch.metrics.step_time import stats
 from maxbatch.results.format import Cell, Trend
 from maxbatch.units import MIB, show_bytes
 
@@ -89,7 +89,7 @@ def _bars(cells: Cells) -> Figure | None:
         truncate_label=-1,
         x_title=title,
     )
-    chart.x_labels = [f"{_shorten(label)}: {size_label(cell)}" for _, label, cell in rows]
+    chart.x_labels = [f"{_shorten(label)}: {METRICS['max'].label(cell)}" for _, label, cell in rows]
     chart.add("", [{"value": cell.max, "node": {"class": colour(i)}} for i, _, cell in rows])
     return Figure(_svg(chart, title, [""]), needs_legend=False)
 
@@ -145,7 +145,7 @@ def _times(cells: Cells) -> Figure | None:
         for trial in cell.trials:
             if trial.step_seconds and cell.time and trial.size == cell.time.size:
                 rounds[trial.partner] += 1
-                key = frozenset((cell.measurement, trial.partner)), rounds[trial.partner]
+                key = frozenset((cell.measurement_id, trial.partner)), rounds[trial.partner]
                 place = places.setdefault(key, len(places) + 1)
                 points.append((place, stats(trial.step_seconds).median * 1000))
         series += [(sorted(points), colour(index), {"dots_size": 3})] if points else []
@@ -156,16 +156,12 @@ def _times(cells: Cells) -> Figure | None:
 
 def trends(courses: Sequence[Sequence[Trend]], cell: Cell) -> list[Figure]:
     """`courses` has each environment's trends. A ring marks a night on which a change showed."""
-    axes = {
-        "max": (f"largest {cell.search}", 1),
-        "leak": ("leak, KiB", 1 / 1024),
-        "time": ("step, ms", 1000),
-    }
     drawn = []
-    for metric, (title, scale) in axes.items():
+    for name, metric in METRICS.items():
+        title, scale = metric.title(cell) + metric.axis[0], metric.axis[1]
         series: list[Series] = []
         for index, course in enumerate(courses):
-            for trend in (t for t in course if t.metric == metric and len(t.values) > 1):
+            for trend in (t for t in course if t.metric == name and len(t.values) > 1):
                 # Nights may be minutes or months apart, so they are drawn evenly, up to this one.
                 points = [
                     (float(n) - len(trend.values), v * scale) for n, v in enumerate(trend.values, 1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from maxbatch.results.format import Change, Culprit
 from maxbatch.units import show_change
 
-_WHAT = {"max": "the largest size", "leak": "the leak", "time": "the step time"}
+_WHAT = {"max": "largest size", "time": "step time"}
 
 
 def change(each: Change) -> str:
@@ -24,7 +24,8 @@ def listed(changes: Sequence[Change]) -> str:
 def sentence(culprit: Culprit) -> str:
     role = "caused the regression" if culprit.direction == "regression" else "is the fix"
     size = f" ({show_change(culprit.change)})" if culprit.change is not None else ""
-    return f"{listed(culprit.changes)} {role} in {_WHAT[culprit.metric]} of {culprit.model}{size}."
+    what = _WHAT.get(culprit.metric, culprit.metric)
+    return f"{listed(culprit.changes)} {role} in the {what} of {culprit.model}{size}."
 
 
 def details(culprit: Culprit) -> list[str]:

@@ -2,15 +2,11 @@
 
 from dataclasses import dataclass
 
-from maxbatch.compare.size import WITNESS_RUNS, change_range
-from maxbatch.compare.time import stats, timed
-from maxbatch.report import culprits, words
+from maxbatch.metrics import METRICS
+from maxbatch.metrics.base import Metric
+from maxbatch.report import culprits, labels
 from maxbatch.results.format import Cell, Comparison, Environment, Run, Script, Verdict
-from maxbatch.units import show_bytes, show_change, show_duration
-
-_CHANGES = (Verdict.REGRESSION, Verdict.IMPROVEMENT)
-# A range wider than this says more than the single figure does.
-_WIDE_RANGE = 0.1
+from maxbatch.units import count, show_bytes
 
 
 @dataclass(frozen=True)
@@ -19,7 +15,11 @@ class SideView:
 
     cell: Cell
     environment: Environment
-    when: str = ""  # for a cell of an earlier run
+    when: str = ""  # the date of an earlier run
+
+    @property
+    def is_from_earlier_run(self) -> bool:
+        return bool(self.when)
 
     @property
     def place(self) -> str:
@@ -49,7 +49,7 @@ class ComparisonView:
 
     @property
     def is_change(self) -> bool:
-        return self.comparison.verdict in _CHANGES
+        return self.comparison.verdict.is_change
 
     @property
     def is_regression(self) -> bool:
@@ -63,45 +63,31 @@ class ComparisonView:
         return f"known since {self.comparison.since:%Y-%m-%d}" if self.comparison.since else ""
 
     @property
+    def metric(self) -> Metric:
+        return METRICS[self.comparison.metric]
+
+    @property
     def change(self) -> str:
-        """The change with its doubt, or nothing where a figure would mislead."""
-        if self.comparison.change is None:
-            return ""
-        change = show_change(self.comparison.change)
-        if self.comparison.metric == "time":
-            return change
-        span = change_range(self.old.cell, self.after)
-        if self.is_change:
-            if span is None:
-                return change if self.after.max == 0 else f"{change} or more"
-            if span[1] - span[0] > _WIDE_RANGE:
-                return f"{change} (between {show_change(span[0])} and {show_change(span[1])})"
-        return change if span else ""
+        return self.metric.change_text(self.comparison, self.old.cell, self.after)
 
     @property
     def what(self) -> str:
-        names = {"max": f"largest {self.after.search}", "leak": "leak", "time": "step time"}
-        return names[self.comparison.metric]
+        return self.metric.title(self.after)
 
     @property
     def verb(self) -> str:
-        return "fell" if self.is_regression == (self.comparison.metric == "max") else "rose"
+        return "fell" if self.is_regression == self.metric.higher_is_better else "rose"
 
-    def value(self, party: SideView) -> str:
-        cell, other = party.cell, (self.new if party is self.old else self.old).cell
-        if self.comparison.metric == "leak":
-            return words.leak_label(cell).removeprefix("leaks ").replace("no leak", "nothing")
-        if self.comparison.metric == "time":  # of this pair's own rounds, on the same machine
-            seconds = [each for trial in timed(cell, other) for each in trial.step_seconds]
-            return show_duration(stats(seconds).median)
-        return f"{'at least ' if cell.first_oom is None else ''}{cell.max or 'none'}"
+    def value(self, side: SideView) -> str:
+        other = self.new if side is self.old else self.old
+        return self.metric.side_value(self.comparison, side.cell, other.cell)
 
     def _where(self, party: SideView) -> str:
         if self.old.cell.model != self.after.model:
             return f"with {party.cell.model}"
-        stacks = {words.stack(each.environment) for each in (self.old, self.new)}
+        stacks = {labels.stack(each.environment) for each in (self.old, self.new)}
         return f"in {party.place}" + (
-            f" ({words.stack(party.environment)})" if len(stacks) > 1 else ""
+            f" ({labels.stack(party.environment)})" if len(stacks) > 1 else ""
         )
 
     @property
@@ -117,7 +103,7 @@ class ComparisonView:
         budget = (
             f"under {show_bytes(after.budget_bytes)} " if self.comparison.metric == "max" else ""
         )
-        device = f"{'a' if after.device == 'cpu' else 'the'} {words.device_label(after)}"
+        device = f"{'a' if after.device == 'cpu' else 'the'} {labels.device_label(after)}"
         device += f" imitating a {after.imitates}" if after.imitates else ""
         return (
             f"The {self.what} {subject} {self.verb} from {first} to {second}"
@@ -128,27 +114,20 @@ class ComparisonView:
     def evidence(self) -> str:
         """What a change rests on, or why there is no verdict."""
         if not self.is_change:
-            return self.comparison.reason
+            can_accept = self.old.is_from_earlier_run and self.after.status.has_result
+            is_open = self.comparison.verdict is not Verdict.UNCHANGED and not self.known_label
+            advice = " If that is meant, 'maxbatch accept' or a newer --against moves the baseline."
+            return self.comparison.reason + advice * (can_accept and is_open)
         # Nobody may have chosen these, and they could be the whole cause.
         hidden = [
             f"{key} went from {value} to {self.after.settings[key]}"
             for key, value in self.old.cell.settings.items()
             if self.after.settings.get(key, value) != value
         ]
-        return self._support() + (f" Between the two, {' and '.join(hidden)}." if hidden else "")
-
-    def _support(self) -> str:
-        if self.comparison.metric == "time":
-            rounds = len(timed(self.after, self.old.cell))
-            return f"It held over {rounds} new processes a side, taking turns."
-        if self.comparison.metric == "leak":
-            return "Every process on each side agreed."
-        better, worse = (self.old, self.new) if self.is_regression else (self.new, self.old)
-        every = f"{WITNESS_RUNS} times out of {WITNESS_RUNS}"
-        return (
-            f"Witness: {self.comparison.witness} fitted {every} in {better.name}, and ran out of "
-            f"memory {every} in {worse.name}."
-        )
+        sides = self.old.cell, self.after, self.old.name, self.new.name
+        parts = self.metric.support(self.comparison, *sides), self.comparison.reason
+        between = f"Between the two, {' and '.join(hidden)}." if hidden else ""
+        return " ".join(filter(None, [*parts, between]))
 
 
 def comparison_views(run: Run) -> list[ComparisonView]:
@@ -173,7 +152,7 @@ def changes(run: Run, views: list[ComparisonView]) -> list[ComparisonView]:
     return sorted(
         (each for each in views if each.is_change),
         key=lambda each: (
-            run.has_history and not each.old.when,
+            run.has_history and not each.old.is_from_earlier_run,
             bool(each.known_label),
             bool(run.culprits) and each.comparison.verdict != run.culprits[0].direction,
             not each.is_regression,
@@ -186,26 +165,28 @@ def headline(run: Run, views: list[ComparisonView]) -> str:
     if run.culprits:
         return culprits.sentence(run.culprits[0])
     if run.has_history:
-        views = [each for each in views if each.old.when]
+        views = [each for each in views if each.old.is_from_earlier_run]
     if found := changes(run, views):
         return f"{'No new regression. Still: ' if found[0].known_label else ''}{found[0].sentence}"
+    if gaps := [gap.reason for gap in run.gaps if not gap.accepted]:
+        return f"Not compared: {gaps[0]}"
     where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
     for cell in run.cells:
         if cell.leak and cell.leak.verdict == "leak":
-            return f"{cell.id} {words.leak_summary(cell)}, {where}."
+            return f"{cell.id} {METRICS['leak'].sentence(cell)}, {where}."
     for cell in run.cells:
         if (len(run.cells) == 1 and not views) or cell.max == 0:
-            summary = words.summaries(cell)[0].splitlines()[0].removesuffix(".")
+            summary = labels.summaries(cell)[0].splitlines()[0].removesuffix(".")
             return f"{summary[0].upper()}{summary[1:]} ({cell.id}, {where})."
     unchanged = sum(each.comparison.verdict is Verdict.UNCHANGED for each in views)
     if not views:
         measured = sum(cell.status.has_result for cell in run.cells)
         rest = "with no earlier night to compare" if run.has_history else "none compared"
-        return f"{measured} of {words.count(len(run.cells), 'cell')} measured {where}, {rest}."
+        return f"{measured} of {count(len(run.cells), 'cell')} measured {where}, {rest}."
     if not unchanged:
-        return f"No verdict: none of {words.count(len(views), 'comparison')} {where} was decided."
+        return f"No verdict: none of {count(len(views), 'comparison')} {where} was decided."
     rest = f"; {len(views) - unchanged} more could not be decided" if len(views) > unchanged else ""
     return (
         f"No change of {run.threshold * 100:g}% or more was shown in "
-        f"{words.count(unchanged, 'comparison')} {where}{rest}."
+        f"{count(unchanged, 'comparison')} {where}{rest}."
     )

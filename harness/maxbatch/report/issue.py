@@ -1,9 +1,9 @@
 """issue.md: the leading finding, ready to paste into an upstream tracker."""
 
-from maxbatch.compare.differences import differences
-from maxbatch.report import culprits, findings, words
+from maxbatch.report import culprits, findings, labels
 from maxbatch.report.findings import ComparisonView
 from maxbatch.report.templating import fill
+from maxbatch.results.differences import differences
 from maxbatch.results.format import Run
 
 # GitHub refuses a longer issue.
@@ -34,7 +34,7 @@ def render(run: Run, views: list[ComparisonView]) -> str:
 
 
 def _title(run: Run, lead: ComparisonView) -> str:
-    old, new = (words.stack(side.environment) for side in (lead.old, lead.new))
+    old, new = (labels.stack(side.environment) for side in (lead.old, lead.new))
     other = lead.new.place if lead.old.cell.model == lead.after.model else lead.after.model
     between = f"between {old} and {new}" if old != new else f"between {lead.against} and {other}"
     if run.culprits:

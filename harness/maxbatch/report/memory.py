@@ -1,13 +1,11 @@
 """Where a cell's memory went, and which part of it grew."""
 
-from maxbatch.measure.growth import split
+from maxbatch.metrics.size.growth import memory_parts
 from maxbatch.results.format import Cell, Outcome, Trial
 from maxbatch.units import show_bytes
 
 # A part counts as having grown when it gives at least this share of the whole rise.
 _SHARE = 0.25
-# A peak of this share of the budget was padded to it, and shows nothing of the need.
-_FILLED = 0.95
 
 
 def last_failure(cell: Cell) -> Trial | None:
@@ -16,23 +14,15 @@ def last_failure(cell: Cell) -> Trial | None:
     return min(above, key=lambda trial: trial.size, default=None)
 
 
-def parts(cell: Cell) -> tuple[float, float] | None:
-    """The fixed bytes and the bytes a sample."""
-    trials = [t for t in cell.trials if t.purpose in ("search", "witness")]
-    peaks = [(t.size, peak) for t in trials if (peak := t.need_bytes(cell.device))]
-    telling = [(size, peak) for size, peak in peaks if peak < _FILLED * cell.budget_bytes]
-    return (split(telling) or split(peaks)) if cell.search == "batch" else None
-
-
 def parts_label(cell: Cell) -> str:
-    found = parts(cell)
+    found = memory_parts(cell)
     return (
         f"about {show_bytes(found[0])} fixed and {show_bytes(found[1])} a sample" if found else ""
     )
 
 
 def what_grew(better: Cell, worse: Cell) -> str:
-    old, new = parts(better), parts(worse)
+    old, new = memory_parts(better), memory_parts(worse)
     if not (old and new and worse.first_oom):
         return ""
     rises = {

@@ -7,8 +7,9 @@ from typing import Any
 import jinja2
 
 from maxbatch import paths
-from maxbatch.report import culprits, memory, oom_text, words
-from maxbatch.units import show_bytes
+from maxbatch.metrics import METRICS
+from maxbatch.report import culprits, labels, memory, oom_text
+from maxbatch.units import count, show_bytes
 
 _MARKUP = re.compile(
     r"[\\`*\[\]<|~&#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=>]|(?<=\d)[.)](?= .)(?<=^\d.)"
@@ -50,12 +51,18 @@ def _environment(suffix: str) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     jinja.filters |= {
-        "bytes": lambda count: "" if count is None else show_bytes(count),
+        "bytes": lambda size: "" if size is None else show_bytes(size),
         "sentence": lambda text: f"{text[:1].upper()}{text[1:].removesuffix('.')}.",
         "fenced": fenced,
-        "literal": repr,
     }
-    jinja.globals |= {"words": words, "oom_text": oom_text, "memory": memory, "culprits": culprits}
+    jinja.globals |= {
+        "labels": labels,
+        "count": count,
+        "metrics": METRICS,
+        "oom_text": oom_text,
+        "memory": memory,
+        "culprits": culprits,
+    }
     return jinja
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from maxbatch.compare.differences import contents, rank
 from maxbatch.report import charts
 from maxbatch.report.findings import ComparisonView
+from maxbatch.results.differences import contents, rank
 from maxbatch.results.format import Cell, Environment, Run, Status, Trend
 
 
@@ -44,7 +44,7 @@ def groups(run: Run, changes: list[ComparisonView]) -> dict[str, list[tuple[int,
     found = defaultdict(list)
     for number, each in enumerate(changes, 1):
         title = "New since the baseline" if run.has_history else "Findings"
-        if run.has_history and not each.old.when:
+        if run.has_history and not each.old.is_from_earlier_run:
             title = "Between environments (these do not gate)"
         elif each.known_label:
             title = "Known regressions"

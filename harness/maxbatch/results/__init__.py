@@ -1,1 +1,1 @@
-"""The versioned format of a run, its store, and what keeps private data out of it."""
+"""The records of a run, and the files that hold them."""

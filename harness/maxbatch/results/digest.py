@@ -1,15 +1,13 @@
-"""Short fingerprints, by which a resumed run knows what still holds."""
+"""Short fingerprints."""
 
 import hashlib
 import json
 import secrets
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from maxbatch import paths
 from maxbatch.locks import lock
-from maxbatch.results.scrub import looks_secret
 
 
 def digest(*parts: Any) -> str:
@@ -29,11 +27,3 @@ def private_digest(*parts: Any) -> str:
         if not file.read_bytes():
             file.write_bytes(secrets.token_bytes(32))
         return digest(file.read_bytes().hex(), *parts)
-
-
-def guard_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values`, made safe to feed into a published digest."""
-    return {
-        name: private_digest(value) if looks_secret(name) or "://" in str(value) else value
-        for name, value in values.items()
-    }

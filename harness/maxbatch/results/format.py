@@ -1,35 +1,36 @@
-"""results.json. docs/results.md describes each field.
+"""The records of a run. docs/results.md describes each field.
 
-Any field that can hold the user's words is `Text` or `Values`, and is scrubbed as it is written.
+The engine fills them with all that it knows. publish/export.py decides what results.json gets.
 """
 
 import json
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, PlainSerializer, SerializationInfo
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 FORMAT = 1
-
-
-def _scrubbed(value: Any, info: SerializationInfo) -> Any:
-    return info.context.value(value) if info.context else value
-
-
-def _scrubbed_lock(lock: str, info: SerializationInfo) -> str:
-    return str(info.context.lock(lock)) if info.context else lock
-
-
-Text = Annotated[str, PlainSerializer(_scrubbed)]
-Values = Annotated[dict[str, Any], PlainSerializer(_scrubbed)]
-Lock = Annotated[str, PlainSerializer(_scrubbed_lock)]
+# Stands for a value that was withheld. Runs of 0.2 have <secret>.
+PRIVATE = "<private>"
 
 DeviceKind = Literal["cpu", "gpu"]
-Meter = Literal["allocator", "process"]
-Metric = Literal["max", "leak", "time"]
+MeterName = Literal["allocator", "process"]
+MetricName = Literal["max", "leak", "time"]
 LeakVerdict = Literal["leak", "none", "inconclusive"]
-Purpose = Literal["search", "witness", "leak", "time"]
+Purpose = Literal["search", "witness", MetricName]
+
+
+def is_withheld(value: object) -> bool:
+    return "<private" in str(value) or "<secret>" in str(value)
+
+
+def _stored_as(name: str, default: Any) -> Any:
+    return Field(default, validation_alias=name, serialization_alias=name)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
 class Outcome(StrEnum):
@@ -61,15 +62,19 @@ class Verdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
     NOT_COMPARABLE = "not_comparable"
 
+    @property
+    def is_change(self) -> bool:
+        return self in (Verdict.REGRESSION, Verdict.IMPROVEMENT)
 
-class Gpu(BaseModel):
+
+class Gpu(Record):
     name: str
     memory_bytes: int
     capability: str
     driver: str
 
 
-class Machine(BaseModel):
+class Machine(Record):
     processor: str
     cores: int
     memory_bytes: int
@@ -77,38 +82,39 @@ class Machine(BaseModel):
     gpu: Gpu | None = None
 
 
-class Proof(BaseModel):
+class BudgetCheck(Record):
     """Whether one environment kept to one budget under one meter."""
 
-    meter: Meter
+    meter: MeterName
     budget_bytes: int
     result: Literal["holds", "ignored", "broken"]
-    reason: Text = ""
+    reason: str = ""
 
 
-class Environment(BaseModel):
+class Environment(Record):
     python: str = ""
     packages: dict[str, str] = {}
-    lock: Lock = ""
+    lock: str = ""
     as_of: datetime | None = None
-    variables: Values = {}
+    variables: dict[str, Any] = {}
     framework: str | None = None
     switches: dict[str, str] = {}
-    cuda: Values = {}
+    cuda: dict[str, Any] = {}
     asked: dict[str, str] = {}
-    notes: list[Text] = []
-    facts: Values = {}
-    proofs: list[Proof] = []
-    problem: Text = ""
-    request: str = ""
-    conditions: str = ""
+    notes: list[str] = []
+    facts: dict[str, Any] = {}
+    budget_checks: list[BudgetCheck] = _stored_as("proofs", [])
+    problem: str = ""
+    log: str = ""  # what the installer said of the problem
+    spec_hash: str = _stored_as("request", "")
+    cache_key: str = _stored_as("conditions", "")
 
     def sources(self) -> dict[str, str]:
         """The packages that came from a folder, a wheel or a URL, each with where from."""
         return dict(line.split(" @ ", 1) for line in self.lock.splitlines() if " @ " in line)
 
 
-class Allocation(BaseModel):
+class Allocation(Record):
     """The request that an allocator refused."""
 
     shape: list[int] | None = None
@@ -116,26 +122,26 @@ class Allocation(BaseModel):
     bytes: int | None = None
 
 
-class Chunks(BaseModel):
+class Chunks(Record):
     count: int
     bytes: int  # of each
 
 
-class OomDiagnosis(BaseModel):
+class OomDiagnosis(Record):
     """What the allocator said as it refused a request."""
 
     cause: Literal["full", "fragmented", "too_large", "crowded", "unknown"] = "unknown"
     requested_bytes: int | None = None
     limit_bytes: int | None = None
     in_use_bytes: int | None = None
-    op: Text | None = None
+    op: str | None = None
     during: Literal["forward", "backward", "update"] | None = None
     largest: list[Chunks] = []
     map: str | None = None
-    lines: list[Text] = []
+    lines: list[str] = []
 
 
-class Samples(BaseModel):
+class Samples(Record):
     """Memory between steps. `at` counts steps, or seconds for a command."""
 
     at: list[int | float] = []
@@ -143,7 +149,7 @@ class Samples(BaseModel):
     device: list[int] = []  # the pool, or for a command the card; empty without a reading
 
 
-class Trial(BaseModel):
+class Trial(Record):
     size: int
     purpose: Purpose
     outcome: Outcome
@@ -151,12 +157,12 @@ class Trial(BaseModel):
     steady_peak_bytes: int | None = None
     resident_bytes: int | None = None
     seconds: float
-    message: Text = ""
-    log: Text = ""
+    message: str = ""  # in maxbatch's own words
+    log: str = ""
     refused: Allocation | None = None
     autopsy: OomDiagnosis | None = None
     before_build: bool = False
-    hasty: bool = False
+    skip_allocator_retry: bool = _stored_as("hasty", False)
     seed: int | None = None
     partner: str | None = None
     samples: Samples | None = None
@@ -167,7 +173,7 @@ class Trial(BaseModel):
         return (device == "gpu" and self.steady_peak_bytes) or self.peak_bytes
 
 
-class Leak(BaseModel):
+class Leak(Record):
     verdict: LeakVerdict
     size: int
     memory: Literal["resident", "device"] = "resident"
@@ -177,41 +183,42 @@ class Leak(BaseModel):
     high: float | None = None
     exhausted_at: int | None = None
     ran_out_at: int | None = None
-    reason: Text = ""
+    reason: str = ""
 
 
-class Timing(BaseModel):
+class Timing(Record):
     size: int
     median: float | None = None
     q1: float | None = None
     q3: float | None = None
     processes: int = 0
-    reason: Text = ""
+    reason: str = ""
 
 
-class Cell(BaseModel):
+class Cell(Record):
     id: str
     environment: str
     record: str = ""  # its key in `environments`, where merged shards differ
     model: str
-    command: Annotated[list[str], PlainSerializer(_scrubbed)] = []
-    params: Values = {}
+    command: list[str] = []
+    params: dict[str, Any] = {}
     search: str = "batch"
     step: int = 1
     model_hash: str
     device: DeviceKind
     device_name: str
-    meter: Meter
+    meter: MeterName
     budget_bytes: int
     imitates: str = ""
     threads: int | None = None
-    settings: Values = {}
-    libraries: list[Text] = []
+    settings: dict[str, Any] = {}
+    libraries: list[str] = []
     status: Status = Status.UNFINISHED
-    reason: Text = ""
+    reason: str = ""
     max: int | None = None
     first_oom: int | None = None
     exponent: float | None = None
+    measure: list[MetricName] = []
     require: int | None = None
     timeout: float
     outside_pool: str = ""
@@ -220,21 +227,22 @@ class Cell(BaseModel):
     time: Timing | None = None
     trials: list[Trial] = []
     cut_short: list[int] = []  # sizes whose trials were ended, since a smaller one had failed
-    imports: Values = {}
-    conditions: str = ""
-    measurement: str = ""
+    imports: dict[str, Any] = {}
+    cache_key: str = _stored_as("conditions", "")
+    measurement_id: str = _stored_as("measurement", "")
 
     def trials_for(self, purpose: Purpose, partner: "Cell | None" = None) -> list[Trial]:
-        wanted = partner.measurement if partner else None
+        wanted = partner.measurement_id if partner else None
         return [t for t in self.trials if t.purpose == purpose and t.partner == wanted]
 
     @property
     def environment_key(self) -> str:
         return self.record or self.environment
 
-    def metrics(self) -> list[Metric]:
-        found: dict[Metric, object] = {"max": self.max, "leak": self.leak, "time": self.time}
-        return [metric for metric, value in found.items() if value is not None] or ["max"]
+    def metrics(self) -> list[MetricName]:
+        """Those asked for. A run of 0.2 does not say, and has those that gave a result."""
+        found = [name for name in get_args(MetricName) if getattr(self, name) is not None]
+        return self.measure or found or ["max"]
 
     def step_seconds(self) -> list[float]:
         """Every timed step, of all processes."""
@@ -243,83 +251,94 @@ class Cell(BaseModel):
 
     @property
     def misses_requirement(self) -> bool:
-        return self.require is not None and self.max is not None and self.max < self.require
+        tried = [t for t in self.trials_for("search") if t.size == self.require]
+        failed = any(t.outcome is not Outcome.FIT and not t.skip_allocator_retry for t in tried)
+        return self.max is not None and (self.max < (self.require or 0) or failed)
 
 
-class Side(BaseModel):
+class CellReference(Record):
     run: str
     cell: str
 
 
-class Comparison(BaseModel):
-    before: Side
-    after: Side
-    metric: Metric
+class Comparison(Record):
+    before: CellReference
+    after: CellReference
+    metric: MetricName
     verdict: Verdict
     change: float | None = None
     witness: int | None = None
-    reason: Text = ""
+    reason: str = ""
     since: datetime | None = None  # of a regression that an earlier night already showed
-    accepted: Text = ""
+    accepted: str = ""
 
 
-class Change(BaseModel):
+class Gap(Record):
+    """A comparison that a gate needs, and that was not made."""
+
+    cell: str
+    reason: str
+    baseline: str = ""  # the id of the run that has, or had, the cell's baseline
+    accepted: str = ""
+
+
+class Change(Record):
     kind: str
     name: str
-    before: Text | None
-    after: Text | None
+    before: str | None
+    after: str | None
 
 
-class Window(BaseModel):
+class Window(Record):
     before: str
     after: str
-    link: str = ""  # a public repository's, and scrubbing would take its query
+    link: str = ""
 
 
-class Culprit(BaseModel):
+class Culprit(Record):
     changes: list[Change]
     direction: Literal["regression", "improvement"]
     skipped: list[str] = []
     nightly: Window | None = None
-    commit: Text | None = None
-    subject: Text = ""
-    link: Text = ""
+    commit: str | None = None
+    subject: str = ""
+    link: str = ""
     model: str = ""
-    metric: Metric = "max"
+    metric: MetricName = "max"
     change: float | None = None
     share: float | None = None
     moved: list[Change] = []
-    notes: list[Text] = []
+    notes: list[str] = []
 
 
-class Mark(BaseModel):
+class Mark(Record):
     """One version on a bisection's timeline."""
 
-    label: Text
+    label: str
     side: Literal["before", "after", "skipped", "untried"]
     cell: str | None = None
-    reason: Text = ""
+    reason: str = ""
 
 
-class Timeline(BaseModel):
-    title: Text
+class Timeline(Record):
+    title: str
     marks: list[Mark]
 
 
-class Script(BaseModel):
-    """A standalone reproduction. It is scrubbed before it is run, so this is what ran."""
+class Script(Record):
+    """A standalone reproduction, as it ran."""
 
-    before: Side
+    before: CellReference
     after: str
-    metric: Metric
+    metric: MetricName
     name: str
     text: str
-    needs: list[Text] = []
-    printed: dict[str, Text] = {}
+    needs: list[str] = []
+    printed: dict[str, str] = {}
     confirmed: bool = False
 
 
-class Step(BaseModel):
+class TrendStep(Record):
     position: int  # in the trend's values
     at: datetime
     verdict: Verdict
@@ -327,17 +346,17 @@ class Step(BaseModel):
     after: float | None
     changes: list[Change]
     more: int = 0
-    accepted: Text = ""
+    accepted: str = ""
 
 
-class Trend(BaseModel):
+class Trend(Record):
     cell: str
-    metric: Metric
+    metric: MetricName
     values: list[float] = []
-    steps: list[Step] = []
+    steps: list[TrendStep] = []
 
 
-class Earlier(BaseModel):
+class Earlier(Record):
     """The part of an earlier run that this one is compared with, and its witnesses since."""
 
     started: datetime
@@ -345,36 +364,57 @@ class Earlier(BaseModel):
     cells: list[Cell] = []
 
 
-class Run(BaseModel):
+class Run(Record):
     format: int = FORMAT
     id: str
     maxbatch: str
-    matrix: Text
+    matrix: str
     matrix_id: str
     started: datetime
     finished: bool = False
     baseline: str
     threshold: float
     machine: Machine
-    notes: list[Text] = []
+    notes: list[str] = []
     environments: dict[str, Environment] = {}
     cells: list[Cell] = []
     comparisons: list[Comparison] = []
+    gaps: list[Gap] = []
     culprits: list[Culprit] = []
     timelines: list[Timeline] = []
     scripts: list[Script] = []
     shard: tuple[int, int] | None = None
     layout: str = ""
+    planned: list[str] = []  # the ids of all the matrix's cells, measured or not
+    position: int = 0  # among the nights of its history, from 1
+    with_source: bool = False
     task: str = ""
     has_history: bool = False
     earlier: dict[str, Earlier] = {}
     trends: list[Trend] = []
 
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        parts: list[Run | Earlier] = [self, *self.earlier.values()]
+        for part in parts:
+            for name in {cell.environment_key for cell in part.cells} - part.environments.keys():
+                raise ValueError(f"it lacks the environment {name}")
+        cells = self.by_side()
+        for side in (side for each in self.comparisons for side in (each.before, each.after)):
+            if (side.run, side.cell) not in cells:
+                raise ValueError(f"it compares {side.cell}, and lacks that cell")
+        return self
+
+    def rename(self, name: str) -> None:
+        for side in (side for each in self.comparisons for side in (each.before, each.after)):
+            side.run = name if side.run == self.id else side.run
+        self.id = name
+
     def environment_of(self, cell: Cell, run: str = "") -> Environment:
         """`run` is the id of the run that the cell comes from."""
         return self.earlier.get(run, self).environments[cell.environment_key]
 
-    def earlier_selves(self) -> dict[str, tuple[str, Cell]]:
+    def baseline_cells(self) -> dict[str, tuple[str, Cell]]:
         """By cell id, each with the id of its run."""
         return {cell.id: (name, cell) for name, run in self.earlier.items() for cell in run.cells}
 

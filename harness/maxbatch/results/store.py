@@ -1,14 +1,13 @@
-"""A run's folder: reading it, and writing it so that a crash loses nothing."""
+"""A run's public files: reading them, and writing each so that a crash loses nothing."""
 
 import base64
 import contextlib
 import gzip
 import io
+import itertools
 import json
 import os
 import re
-import shutil
-import threading
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,12 +18,14 @@ from pydantic import ValidationError
 from maxbatch.errors import UserError
 from maxbatch.locks import lock
 from maxbatch.results.format import FORMAT, Run
-from maxbatch.results.scrub import Scrubber
 from maxbatch.units import GIB, show_bytes
 
 RESULTS = "results.json"
 REPORT = "report.html"
 ISSUE = "issue.md"
+PRIVATE_FOLDER = ".private"
+SCRIPT_MARK = "# Written by maxbatch, and needs nothing of it."
+BASELINES = "baselines.json"  # in a history
 
 
 Kind = TypeVar("Kind", bound=Run)
@@ -82,7 +83,7 @@ def load_as(kind: type[Kind], path: Path) -> Kind:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise UserError(f"{file} is not a maxbatch run: {where}: {first['msg']}.") from None
+        raise UserError(f"{file} is damaged or is not a maxbatch run: {where} {first['msg']}.") from None
 
 
 def write_whole(file: Path, text: str) -> None:
@@ -102,58 +103,37 @@ def write_whole(file: Path, text: str) -> None:
 def rendered_files(folder: Path) -> list[Path]:
     """Those that rendering a run into `folder` could replace."""
     names = REPORT, ISSUE, "benchmark.json", "junit.xml", "summary.md", "repro-*.py"
-    return [file for name in names for file in folder.glob(name)]
-
-
-class Store:
-    def __init__(self, folder: Path, scrubber: Scrubber) -> None:
-        self.folder = folder
-        self.scrubber = scrubber
-        self._writing = threading.Lock()
-
-    def previous(self) -> Run | None:
-        if (self.folder / RESULTS).exists():
-            return load(self.folder)
-        for file in rendered_files(self.folder):
-            raise UserError(f"{self.folder} has a {file.name} but no run. Choose another --out.")
-        return None
-
-    @contextlib.contextmanager
-    def editing(self, run: Run) -> Iterator[None]:
-        """Change `run` inside this block, one thread at a time; it is saved at the end."""
-        with self._writing:
-            yield
-            text = run.model_dump_json(indent=1, context=self.scrubber)
-            write_whole(self.folder / RESULTS, text + "\n")
-
-    def set_aside(self) -> Path:
-        """Keep a copy of the stored run, before trials are dropped from it."""
-        attic = self.folder / "superseded"
-        attic.mkdir(exist_ok=True)
-        number = 1
-        while (copy := attic / f"results-{number}.json").exists():
-            number += 1
-        shutil.copyfile(self.folder / RESULTS, copy)
-        return copy
+    files = [file for name in names for file in folder.glob(name)]
+    return [f for f in files if f.suffix != ".py" or SCRIPT_MARK.encode() in f.read_bytes()[:99]]
 
 
 @contextlib.contextmanager
-def open_store(folder: Path, scrubber: Scrubber) -> Iterator[Store]:
+def claim_folder(folder: Path) -> Iterator[None]:
+    """Gives it a private folder, which ignores itself in git, and keeps other sweeps out."""
+    private = folder / PRIVATE_FOLDER
+    for place in (folder.resolve(), *folder.resolve().parents):
+        if (place / BASELINES).exists() and b'"nights"' in (place / BASELINES).read_bytes():
+            raise UserError(f"{folder} is inside a history, whose nights are never written again.")
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(lock(folder / ".lock", wait=False))
+            private.mkdir(0o700, parents=True, exist_ok=True)
+            private.chmod(0o700)
+            stack.enter_context(lock(private / "lock", wait=False))
+            (private / ".gitignore").write_text("*\n")
         except BlockingIOError:
             raise UserError(f"Another sweep is writing to {folder}.") from None
         except OSError as error:
             raise UserError(f"Cannot keep a run in {folder}: {error.strerror}.") from None
-        yield Store(folder, scrubber)
+        yield
 
 
-def unfinished_run(root: Path, matrix_id: str) -> Path | None:
-    """The folder of this matrix's latest run under `root`, if that run is unfinished."""
-    for file in sorted(root.glob(f"*/{RESULTS}"), key=lambda f: f.stat().st_mtime, reverse=True):
-        with contextlib.suppress(UserError):  # somebody else's file
-            run = load(file)
-            if run.matrix_id == matrix_id:
-                return None if run.finished else file.parent
-    return None
+def set_aside(folder: Path, run: str) -> Path:
+    """Makes room for a new run, and loses nothing that cannot be rendered again."""
+    private, name = folder / PRIVATE_FOLDER, Path(run).name.lstrip(".")
+    places = (private / "earlier" / f"{name}{f'-{n}' if n else ''}" for n in itertools.count())
+    (place := next(each for each in places if not each.exists())).mkdir(parents=True)
+    for file in rendered_files(folder):
+        file.unlink()
+    for file in filter(Path.exists, (folder / RESULTS, private / "logs", private / "journal.jsonl")):
+        file.rename(place / file.name)
+    return place

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from maxbatch.matrix.models import PLACEHOLDER
 from maxbatch.matrix.specs import ModelSpec
+from maxbatch.units import MIB
 
-_INPUTS = re.compile(r"\.(py|sh|swift|jl|R|js|jar|lua|ya?ml|toml|cfg|ini|gin)")
+_CODE = re.compile(r"\.(py|sh|swift|jl|R|js|jar|lua)")
+_SETTINGS = re.compile(r"\.(ya?ml|toml|cfg|ini|gin)")
 
 
 def arguments(model: ModelSpec, size: int) -> list[str]:
@@ -18,10 +20,14 @@ def arguments(model: ModelSpec, size: int) -> list[str]:
     return [PLACEHOLDER.sub(lambda found: shown[found[1]], part) for part in model.command or ()]
 
 
-def named_files(model: ModelSpec, folder: Path) -> list[Path]:
-    """The program and its scripts and settings. Other files that it names may be its output."""
-    program, *rest = arguments(model, 1)
-    named = [Path(part.rpartition("=")[2]) for part in rest]
-    files = [folder / file for file in named if _INPUTS.fullmatch(file.suffix)]
-    files += [folder / program] if "/" in program else []
-    return [file for file in files if os.path.isfile(file)]  # noqa: PTH113 (any text may be asked)
+def named_files(command: list[str], folder: Path) -> dict[Path, str]:
+    """Each with its use: code, read, or unknown for one that may be the command's output."""
+    words = [w for part in command[1:] for w in (part, *re.split(r"[\s=;'\"<>@]+", part)) if w]
+    found = {}
+    for word in [*command[:1] * ("/" in command[0]), *words]:
+        if os.path.isfile(file := Path(os.path.normpath(folder / word))):  # noqa: PTH113 (any text)
+            if word == command[0] or _CODE.fullmatch(file.suffix):
+                found[file] = "code"
+            elif file.stat().st_size <= MIB:
+                found[file] = "read" if _SETTINGS.fullmatch(file.suffix) else "unknown"
+    return found

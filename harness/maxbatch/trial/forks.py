@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from maxbatch.errors import StoppedError
 from maxbatch.reaper import reaper
 from maxbatch.trial.launch import Child, Interpreter, Launch, WorkerPipes
 
@@ -46,18 +47,20 @@ class _Server:
             while self._usable is None:
                 if select.select([self._line], [], [], 0.1)[0]:
                     self._usable = self._line.recv(64) == b"true"
-                elif stop.is_set() or time.monotonic() > deadline:
+                elif stop.is_set():
+                    raise StoppedError
+                elif time.monotonic() > deadline:
                     self._usable = False
             if not self._usable:
                 self.close()
             return self._process.poll() is None
 
     def ask(self, order: dict[str, Any], *descriptors: int) -> int:
-        with self._talking:
+        with self._talking, contextlib.suppress(ConnectionError):
             socket.send_fds(self._line, [json.dumps(order).encode()], descriptors)
             if answer := self._line.recv(64):
                 return int(answer)
-        raise ConnectionError("the process that forks trials has ended")
+        raise RuntimeError("the process that forks trials has ended")
 
     def launch(self, ends: WorkerPipes, scratch: str) -> Child:
         return _Forked(self.ask({"scratch": scratch}, ends.question, ends.log, ends.channel), self)
@@ -81,18 +84,18 @@ class _Forked:
 class Forks:
     """Each server holds an import's worth of memory, so only the last `most` used are kept."""
 
-    def __init__(self, most: int, stop: threading.Event) -> None:
-        self._most, self._stop = most, stop
+    def __init__(self, most: int) -> None:
+        self._most = most
         self._servers: list[_Server] = []
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def launcher(self, interpreter: Interpreter) -> Iterator[Launch]:
+    def launcher(self, interpreter: Interpreter, stop: threading.Event) -> Iterator[Launch]:
         if os.environ.get(SWITCH) == "0":
             yield interpreter.launch
             return
         with self._lock:
-            server = next((s for s in self._servers if s.interpreter is interpreter), None)
+            server = next((s for s in self._servers if s.interpreter == interpreter), None)
             server = server or _Server(interpreter)
             server.users += 1
             self._servers = [server, *(s for s in self._servers if s is not server)]
@@ -100,13 +103,13 @@ class Forks:
                 self._servers.remove(idle)
                 idle.close()
         try:
-            yield server.launch if server.usable(self._stop) else interpreter.launch
+            yield server.launch if server.usable(stop) else interpreter.launch
         finally:
             with self._lock:
                 server.users -= 1
 
     def drop(self, python: Path) -> None:
-        """Before its environment is removed."""
+        """Ends the idle servers of a Python whose environment is about to be removed."""
         with self._lock:
             for server in [
                 s for s in self._servers if s.interpreter.python == python and not s.users

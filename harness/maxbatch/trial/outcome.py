@@ -1,28 +1,30 @@
-"""Judges how a worker ended. Only evidence that the budget ran out makes an `oom`."""
+"""From all that was seen of a worker to its trial. Only evidence makes an `oom`.
 
+A trial's message is published, so it is made of maxbatch's words and recognised evidence alone.
+Whatever the model said goes in the trial's log.
+"""
+
+import math
+import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from maxbatch.oom.evidence import Evidence, find_evidence
+from maxbatch.meters import Meter
+from maxbatch.oom.diagnosis import examine
+from maxbatch.oom.evidence import find_evidence
 from maxbatch.oom.signatures import MAY_HIDE_AN_OOM
-from maxbatch.results.format import Allocation, DeviceKind, Meter, Outcome
+from maxbatch.paths import public_name
+from maxbatch.results.format import Allocation, Outcome, Samples, Trial
 from maxbatch.trial.watch import WorkerOutput
 from maxbatch.units import show_bytes
+from maxbatch.worker.protocol import Raised
 
+MOST_SAMPLES = 250
+LOG_CHARACTERS = 4000
 
-@dataclass(frozen=True)
-class Budget:
-    device: DeviceKind
-    meter: Meter
-    size: int
-
-    def spent_by(self, evidence: Evidence) -> bool:
-        """Main memory running out says nothing of a pool's budget, nor of a card's."""
-        if self.device == "gpu":
-            return not evidence.in_main_memory
-        return self.meter == "process" or evidence.source == "pool"
+_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 @dataclass(frozen=True)
@@ -33,82 +35,118 @@ class Judgement:
     refused: Allocation | None = None
 
 
-def resident_peak(ending: WorkerOutput) -> int | None:
-    """The kernel's high-water mark catches a spike between polls; the polls catch children."""
-    marks = [ending.resident, *(e.get("resident_peak") for e in ending.events.values())]
-    if ending.child_high_water is not None:
-        marks.append(max(ending.child_high_water - ending.child_files, 0))
-    return max((mark for mark in marks if mark is not None), default=None)
-
-
-def judge(ending: WorkerOutput, budget: Budget) -> Judgement:
-    resident = resident_peak(ending) or 0
-    if budget.meter == "process" and budget.device == "cpu" and resident > budget.size:
-        return Judgement(
-            Outcome.OOM,
-            f"Resident memory passed the budget of {show_bytes(budget.size)}, "
-            f"reaching {show_bytes(resident)}.",
-        )
-    if "done" in ending.events or ending.killed == "followed":
-        if budget.device == "gpu" and used_nothing(ending):
-            return Judgement(
-                Outcome.ERROR, "It took no memory on the GPU, so it did not run there."
-            )
+def judge(output: WorkerOutput, meter: Meter, folder: Path) -> Judgement:
+    resident, log = output.resident_peak or 0, output.log
+    if meter.resident_limit and resident > meter.resident_limit:
+        sizes = f"{show_bytes(meter.size)}, reaching {show_bytes(resident)}"
+        return Judgement(Outcome.OOM, f"Resident memory passed the budget of {sizes}.")
+    code = output.exited.code if output.exited else output.returncode
+    if output.done or output.killed == "followed" or (output.exited and not code):
+        if meter.device == "gpu" and output.used_nothing:
+            message = "It took no memory on the GPU, so it did not run there."
+            return Judgement(Outcome.ERROR, message)
         return Judgement(Outcome.FIT)
-    if raised := ending.events.get("raised"):
-        return _judge_exception(raised["causes"], raised["frames"], ending.log, budget)
-    if ending.killed == "timeout":
-        return Judgement(Outcome.TIMEOUT, f"Stopped after {ending.seconds:.0f} s.", ending.log)
-    if ending.killed == "machine":
+    if output.raised:
+        return _judge_exception(output.raised, log, meter, folder)
+    if output.killed == "timeout":
+        return Judgement(Outcome.TIMEOUT, f"Stopped after {output.seconds:.0f} s.", log)
+    if output.killed == "machine":
         message = "Stopped to protect the machine: memory outside the budget nearly filled it."
-        return Judgement(Outcome.CRASH, message, ending.log)
-    command = ending.events.get("exited")
-    code = command["code"] if command else ending.returncode
+        return Judgement(Outcome.CRASH, message, log)
     if code < 0:
         # Native code aborts, or follows a null pointer, when an allocation is refused.
         message = f"Killed by signal {-code}: {signal.strsignal(-code)}."
-        return _by_evidence(ending.log, budget) or Judgement(Outcome.CRASH, message, ending.log)
-    if command:
-        last_words = ending.log.strip().rpartition("\n")[2]
-        failed = Judgement(Outcome.ERROR, f"Exited with status {code}. {last_words}", ending.log)
-        return _by_evidence(ending.log, budget) or failed
-    message = f"Exited with status {code} before the steps were done."
-    return Judgement(Outcome.ERROR, message, ending.log)
+        return _by_evidence(log, meter) or Judgement(Outcome.CRASH, message, log)
+    if output.exited:
+        failed = Judgement(Outcome.ERROR, f"Exited with status {code}.", log)
+        return _by_evidence(log, meter) or failed
+    return Judgement(Outcome.ERROR, f"Exited with status {code} before the steps were done.", log)
 
 
-def judge_libraries(ending: WorkerOutput, own: Sequence[Path]) -> Judgement | None:
+def judge_libraries(output: WorkerOutput, own: Sequence[Path]) -> Judgement | None:
     """A result says nothing of the environment if the host's CUDA stood in for its own."""
-    for path in map(Path, ending.libraries if own else ()):
+    for path in map(Path, output.libraries if own else ()):
         if not any(path.is_relative_to(folder.resolve()) for folder in own):
             message = (
-                f"It loaded {path}, which is not the environment's. To measure with that, name its "
-                "folder in 'cuda_home' or 'cudnn_home'."
+                f"It loaded a {path.name} that is not the environment's. To measure with that, "
+                "name its folder in 'cuda_home' or 'cudnn_home'."
             )
-            return Judgement(Outcome.ERROR, message)
+            return Judgement(Outcome.ERROR, message, str(path))
     return None
 
 
-def _judge_exception(causes: list[str], frames: list[str], log: str, budget: Budget) -> Judgement:
+def _judge_exception(raised: Raised, log: str, meter: Meter, folder: Path) -> Judgement:
     """A framework logs failed requests that it then works around, so the exception decides."""
-    text = "\n".join(causes)
-    oom = _by_evidence(f"{text}\n{log}" if MAY_HIDE_AN_OOM.search(text) else text, budget)
+    text = "\n".join(raised.causes)
+    oom = _by_evidence(f"{text}\n{log}" if MAY_HIDE_AN_OOM.search(text) else text, meter)
     if oom is None:
-        return Judgement(Outcome.ERROR, causes[0], "".join(frames) + causes[0])
+        places = [f"{public_name(Path(file), folder)}:{line}" for file, line, _ in raised.frames]
+        rows = list(zip(places, raised.frames, strict=True))
+        own = [place for place, (file, _, _) in rows if "/lib/python" not in file] or places
+        trace = "".join(f"{place}: {source}\n" for place, (_, _, source) in rows)
+        where = f" at {own[-1]}" if own else ""
+        return Judgement(Outcome.ERROR, f"{raised.summary}{where}.", trace + raised.causes[0])
     # Of several failing ops only the first is raised. One that could never fit says more.
     logged = find_evidence(log)
-    own = (oom.refused.bytes or 0) if oom.refused else 0
-    if logged and logged.requested > max(budget.size, own):
-        return _by_evidence(log, budget) or oom
+    if logged and logged.requested > max(meter.size, (oom.refused and oom.refused.bytes) or 0):
+        return _by_evidence(log, meter) or oom
     return oom
 
 
-def used_nothing(ending: WorkerOutput) -> bool:
-    """Whether the workload is known to have left the pool, or the card, untouched."""
-    return ending.card == 0 or ending.events.get("done", {}).get("pool_used") is False
-
-
-def _by_evidence(text: str, budget: Budget) -> Judgement | None:
+def _by_evidence(text: str, meter: Meter) -> Judgement | None:
     evidence = find_evidence(text)
-    if evidence and budget.spent_by(evidence):
-        return Judgement(Outcome.OOM, evidence.line, refused=evidence.refused)
+    if evidence and meter.is_spent_by(evidence):
+        return Judgement(Outcome.OOM, evidence.recognised, refused=evidence.refused)
     return None
+
+
+def make_trial(output: WorkerOutput, meter: Meter, own: Sequence[Path], folder: Path) -> Trial:
+    """`own` holds the folders of the environment's CUDA, if maxbatch chose it."""
+    foreign = judge_libraries(output, own)
+    judgement = foreign or judge(output, meter, folder)
+    trial = Trial(
+        size=0,
+        purpose="search",
+        outcome=judgement.outcome,
+        resident_bytes=output.resident_peak,
+        seconds=round(output.seconds, 2),
+        message=judgement.message,
+        log=excerpt(judgement.log),
+        refused=judgement.refused,
+        before_build=bool(foreign) or not output.ready,
+        samples=_samples(output),
+    )
+    if judgement.outcome is Outcome.OOM:
+        text = "\n".join([output.log, *(output.raised.causes if output.raised else ())])
+        _, trial.autopsy = examine(text, (trial.refused or Allocation()).bytes) or (None, None)
+    elif judgement.outcome is Outcome.FIT and meter.pool_bytes and (done := output.done):
+        trial.peak_bytes = done.pool_peak
+        if done.first_peak is not None:
+            trial.steady_peak_bytes = done.pool_peak
+            trial.peak_bytes = max(done.first_peak, done.pool_peak or 0)
+    elif judgement.outcome is Outcome.FIT:
+        trial.peak_bytes = trial.resident_bytes if meter.resident_limit else output.card
+    return trial
+
+
+def excerpt(text: str) -> str:
+    """Whole lines from both ends, so that a scanner never meets half of a secret."""
+    text = _CONTROL.sub("", text).encode(errors="replace").decode().strip()
+    if len(text) <= LOG_CHARACTERS:
+        return text
+    head = text[: LOG_CHARACTERS // 3].rpartition("\n")[0]
+    return "\n".join([head, "[...]", text[-2 * LOG_CHARACTERS // 3 :].partition("\n")[2]]).strip()
+
+
+def _samples(output: WorkerOutput) -> Samples | None:
+    rows = output.samples
+    if output.exited:  # a command frees its memory as it ends
+        rows = rows[: -max(2, len(rows) // 20)] or rows
+    if not rows:
+        return None
+    rows = rows[:: -math.ceil(len(rows) / MOST_SAMPLES)][::-1]
+    return Samples(
+        at=[row.at for row in rows],
+        resident=[row.resident for row in rows],
+        device=[row.pool for row in rows if row.pool is not None],
+    )

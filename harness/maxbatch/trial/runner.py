@@ -4,185 +4,164 @@ import contextlib
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from maxbatch.device.choose import Device
 from maxbatch.device.nvml import gauge
 from maxbatch.device.pool import GpuPool
 from maxbatch.environments.ensure import InstalledEnvironment
-from maxbatch.locks import machine_lock
+from maxbatch.frameworks import framework_named
+from maxbatch.frameworks.base import XLA_RAN, Framework
 from maxbatch.matrix.specs import ModelSpec
+from maxbatch.meters import Meter
+from maxbatch.metrics import metric_of
+from maxbatch.metrics.base import Attempt, Metric
 from maxbatch.reaper import reaper
-from maxbatch.results.format import Outcome, Trial
-from maxbatch.results.scrub import Scrubber
-from maxbatch.trial.attempt import Attempt
-from maxbatch.trial.command import arguments
+from maxbatch.results.digest import file_digest
+from maxbatch.results.format import Outcome, Record, Trial
+from maxbatch.trial.command import arguments, named_files
 from maxbatch.trial.forks import Forks
-from maxbatch.trial.launch import Interpreter, Launch
-from maxbatch.trial.outcome import Budget, used_nothing
-from maxbatch.trial.record import record
-from maxbatch.trial.switches import XLA_RAN, settings
-from maxbatch.trial.variables import STEADY_RESIDENT_MEMORY
+from maxbatch.trial.launch import Interpreter
+from maxbatch.trial.outcome import make_trial
+from maxbatch.trial.variables import attempt_variables
 from maxbatch.trial.watch import Limits, WorkerOutput, watch
-from maxbatch.units import MIB
+from maxbatch.worker.protocol import FileUsed, Request
 
-# An optimizer's state appears during the first step, so the second is the first at full size.
-STEPS = 3
-# Main memory that a trial takes besides its budget: the framework, the graph, the data.
-OVERHEAD = 1536 * MIB
-TIMING_POLL_SECONDS = 0.25
-# Where the pool holds the budget, watching is only a guard, and should take little from the trial.
-POOLED_POLL_SECONDS = 0.1
+TEST_ALLOCATION_SECONDS = 900
+# A timed trial is disturbed least. Where a pool holds the budget, watching is only a guard.
+TIMING_POLL_SECONDS, POOLED_POLL_SECONDS, POLL_SECONDS = 0.25, 0.1, 0.02
 
 
 @dataclass(frozen=True)
-class Result:
+class Control:
+    """How the scheduler and a running trial reach each other."""
+
+    cancelled: threading.Event
+    on_idle: Callable[[float], None]  # told for how many seconds
+    turns: tuple[int, int, bool] | None = None
+
+
+class TrialResult(Record):
     trial: Trial
-    imports: dict[Path, str]
-    facts: dict[str, str]
-    settings: dict[str, str]
-    libraries: list[str]
-    outside_pool: str  # why the pool's cap would not bound this model, if it would not
+    files: list[FileUsed] = []
+    facts: dict[str, str] = {}
+    settings: dict[str, str] = {}
+    libraries: list[str] = []
+    outside_pool: str = ""  # why the pool's cap does not bound this model, if it does not
 
 
 @dataclass(frozen=True)
 class Runner:
-    ready: InstalledEnvironment
+    installed: InstalledEnvironment
     device: Device
-    deck: GpuPool | None
+    cards: GpuPool | None
+    forks: Forks
     folder: Path
     variables: dict[str, str]
     switches: dict[str, str]
-    scrubber: Scrubber
-    forks: Forks
-    stop: threading.Event
-    _forkable: dict[int, Interpreter] = field(default_factory=dict)  # by seed
 
-    def model(self, model: ModelSpec, budget: Budget, attempt: Attempt) -> Result:
-        # With a baton, half the time is spent waiting for it.
-        limits = _limits(budget, model.timeout * (2 if attempt.baton else 1), attempt)
+    @property
+    def framework(self) -> Framework:
+        return framework_named(self.installed.framework)
+
+    def request(self, model: ModelSpec | None, meter: Meter, attempt: Attempt) -> Request:
+        """With no model, a test allocation of `attempt.size` bytes, by the same path."""
+        metric = metric_of(attempt.purpose)
+        request = Request(
+            meter.device, self.installed.framework, meter.pool_bytes, self.device.threads
+        )._replace(switches=self.switches, skip_allocator_retry=attempt.skip_allocator_retry)
+        if model is None:
+            return request._replace(params={"batch": attempt.size}, steps=1)
+        if metric.follows_memory:
+            request = request._replace(
+                duration=model.duration, deadline=0.8 * model.timeout, most_growth=meter.footprint
+            )
         if model.command:
-            follow = model.duration if attempt.purpose == "leak" else None
-            task: dict[str, Any] = {"command": arguments(model, attempt.size)}
-            return self._run(task, budget, replace(limits, follow=follow), attempt)
-        task = {"model": str(model.file), "params": {**model.params, model.search: attempt.size}}
-        if attempt.purpose == "leak":
-            task |= {
-                "duration": model.duration,
-                "deadline": 0.8 * model.timeout,
-                "most_growth": footprint(budget),
-            }
-        return self._run(task, budget, limits, attempt)
+            return request._replace(command=arguments(model, attempt.size), loop=metric.loop)
+        params = {**model.params, model.search: attempt.size}
+        return request._replace(model=str(model.file), params=params, loop=metric.loop)
 
-    def ballast(self, budget: Budget, attempt: Attempt, timeout: float) -> Result:
-        """One allocation of `attempt.size` bytes, by the same path as any model's."""
-        task = {"model": None, "params": {"batch": attempt.size}, "steps": 1}
-        return self._run(task, budget, _limits(budget, timeout, attempt), attempt)
+    def trial(
+        self, model: ModelSpec | None, meter: Meter, attempt: Attempt, control: Control
+    ) -> tuple[TrialResult, str]:
+        """Also gives its whole log."""
+        request, metric = self.request(model, meter, attempt), metric_of(attempt.purpose)
+        pooled = POOLED_POLL_SECONDS if meter.pool_bytes else POLL_SECONDS
+        limits = Limits(
+            # In turns, half the time is spent waiting.
+            (model.timeout if model else TEST_ALLOCATION_SECONDS) * (2 if control.turns else 1),
+            meter.footprint,
+            control.cancelled,
+            TIMING_POLL_SECONDS if metric.runs_alone else pooled,
+            meter.resident_limit,
+            follow=request.duration if request.command else 0,
+            on_idle=control.on_idle if meter.forks else None,
+        )
+        named = named_files(request.command, self.folder) if request.command else {}
+        before = {file: (file.stat().st_mtime_ns, file_digest(file)) for file in named}
+        variables = attempt_variables(metric, meter, attempt.seed) | self.variables
+        output = self._watch(
+            request._replace(turns=control.turns), limits, variables, metric, meter
+        )
+        for file, use in named.items():
+            touched = not file.exists() or file.stat().st_mtime_ns != before[file][0]
+            use_seen = use if use != "unknown" else "written" if touched else "read"
+            output.files.append(FileUsed(str(file), use_seen, before[file][1]))
+        return self._result(output, meter, attempt), output.whole_log
 
-    def script(self, text: str, side: str, model: ModelSpec, budget: Budget) -> str:
+    def _result(self, output: WorkerOutput, meter: Meter, attempt: Attempt) -> TrialResult:
+        trial = make_trial(output, meter, self.installed.cuda.folders(), self.folder)
+        result = TrialResult(
+            trial=trial.model_copy(update=attempt._asdict()),
+            files=output.files,
+            facts=output.facts,
+            libraries=output.libraries,
+            outside_pool=meter.why_blind(
+                used_pool=not output.used_nothing, ran_xla=XLA_RAN in output.whole_log
+            ),
+        )
+        if trial.outcome is Outcome.FIT and metric_of(attempt.purpose).runs_alone:
+            result.trial.step_seconds = [float(f"{each:.5g}") for each in output.step_seconds]
+        if trial.outcome is Outcome.FIT and output.done:
+            seen = meter.device, self.switches, self.variables, output.whole_log
+            result.settings = self.framework.settings(*seen) | output.done.settings
+        return result
+
+    def script(self, text: str, side: str, model: ModelSpec, meter: Meter, control: Control) -> str:
         """What a standalone script prints. It holds itself to the budget."""
         with tempfile.TemporaryDirectory(dir=reaper().scratch) as folder:
             file = Path(folder, "repro.py")
             file.write_text(text, encoding="utf-8")
             # Its reader is told to put the model's other files beside it.
-            paths = [str(model.file.parent)] if model.file else []
-            paths += filter(None, [self.variables.get("PYTHONPATH")])
-            runner = replace(
-                self, variables=self.variables | {"PYTHONPATH": os.pathsep.join(paths)}
-            )
-            request = {"command": [str(self.ready.python), str(file), side]}
-            limits = Limits(model.timeout, footprint(budget), resident=None)
-            return runner._watch(request, budget, limits, Attempt(0, "time")).log
-
-    def _request(self, budget: Budget, attempt: Attempt) -> dict[str, Any]:
-        """What a worker is told, whatever the model."""
-        return {
-            "framework": self.ready.framework,
-            "device": budget.device,
-            "pool_bytes": budget.size if budget.meter == "allocator" else None,
-            "threads": self.device.threads,
-            "purpose": attempt.purpose,
-            "steps": STEPS,
-            "hasty": attempt.hasty,
-            **{name: self.switches.get(name) for name in ("xla", "precision", "autotune")},
-        }
-
-    def _run(self, task: dict[str, Any], budget: Budget, limits: Limits, how: Attempt) -> Result:
-        # A timed trial runs inside a turn that its caller has taken alone.
-        with contextlib.nullcontext() if how.purpose == "time" else machine_lock():
-            ending = self._watch(self._request(budget, how) | task, budget, limits, how)
-        trial = record(ending, budget, how, self.ready.cuda.folders(), self.scrubber)
-        found = {}
-        if trial.outcome is Outcome.FIT and "command" not in task:
-            seen = self.ready.framework, budget.device, self.switches, self.variables, ending.log
-            found = settings(*seen) | ending.events["done"]["settings"]
-        facts = ending.events.get("started", {}).get("facts", {})
-        outside = _outside_pool(ending, budget)
-        return Result(trial, ending.imports, facts, found, ending.libraries, outside)
+            paths = [str(model.file.parent) if model.file else "", self.variables.get("PYTHONPATH")]
+            variables = self.variables | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+            request = Request(command=[str(self.installed.python), str(file), side])
+            limits = Limits(model.timeout, meter.footprint, control.cancelled, TIMING_POLL_SECONDS)
+            return self._watch(request, limits, variables, None, meter).log
 
     def _watch(
-        self, request: dict[str, Any], budget: Budget, limits: Limits, how: Attempt
+        self,
+        request: Request,
+        limits: Limits,
+        variables: dict[str, str],
+        metric: Metric | None,
+        meter: Meter,
     ) -> WorkerOutput:
-        if self.deck:
-            return self._on_a_card(self.deck, request, budget, limits, how)
-        with self._launcher(budget, how) as launch:
-            return watch(launch, request, limits, self.stop)
+        def on_card(uuid: str, look: Callable[[], None]) -> WorkerOutput:
+            launch = replace(fresh, variables=variables | {"CUDA_VISIBLE_DEVICES": uuid}).launch
+            with gauge(uuid) if request.command else contextlib.nullcontext() as reading:
+                return watch(launch, request, replace(limits, gauge=reading, on_poll=look))
 
-    def _on_a_card(
-        self, deck: GpuPool, request: dict[str, Any], budget: Budget, limits: Limits, how: Attempt
-    ) -> WorkerOutput:
-        command = "command" in request
-
-        def run(uuid: str) -> WorkerOutput:
-            launch = self._interpreter(budget, how, CUDA_VISIBLE_DEVICES=uuid).launch
-            with gauge(uuid) if command else contextlib.nullcontext() as reading:
-                return watch(launch, request, replace(limits, gauge=reading), self.stop)
-
-        return deck.run_exclusively(run, budget.size, self.stop, several=command)
-
-    def _interpreter(self, budget: Budget, how: Attempt, **more: str) -> Interpreter:
-        steady = how.purpose == "leak" or (how.purpose != "time" and budget.meter == "process")
-        variables = {"PYTHONHASHSEED": str(how.seed), **(STEADY_RESIDENT_MEMORY if steady else {})}
-        return Interpreter(self.ready.python, self.folder, variables | self.variables | more)
-
-    @contextlib.contextmanager
-    def _launcher(self, budget: Budget, how: Attempt) -> Iterator[Launch]:
-        """A fork shares pages with its server, which would blur resident memory and step time."""
-        interpreter = self._interpreter(budget, how)
-        if budget.meter == "allocator" and how.purpose in ("search", "witness"):
-            with self.forks.launcher(self._forkable.setdefault(how.seed, interpreter)) as launch:
-                yield launch
-        else:
-            yield interpreter.launch
-
-
-def _limits(budget: Budget, timeout: float, attempt: Attempt) -> Limits:
-    on_cpu, pooled = budget.device == "cpu", budget.meter == "allocator"
-    limits = Limits(
-        timeout,
-        footprint(budget),
-        resident=budget.size if on_cpu and not pooled else None,
-        baton=attempt.baton,
-        on_idle=attempt.on_idle if on_cpu and pooled else None,
-        unwanted=attempt.unwanted,
-    )
-    if attempt.purpose == "time":
-        return replace(limits, poll=TIMING_POLL_SECONDS)
-    return replace(limits, poll=POOLED_POLL_SECONDS) if pooled else limits
-
-
-def footprint(budget: Budget) -> int:
-    return OVERHEAD + (budget.size if budget.device == "cpu" else 0)
-
-
-def _outside_pool(ending: WorkerOutput, budget: Budget) -> str:
-    if (budget.device, budget.meter) != ("cpu", "allocator"):
-        return ""
-    if used_nothing(ending):
-        return "it takes no memory from TensorFlow's pool"
-    if XLA_RAN in ending.log:
-        return "it runs XLA, which on a CPU takes memory outside TensorFlow's pool"
-    return ""
+        fresh = Interpreter(self.installed.python, self.folder, variables)
+        if self.cards:
+            several = bool(request.command)
+            return self.cards.run_exclusively(
+                on_card, meter.size, limits.cancelled, several=several
+            )
+        # A fork shares pages with its server, which would blur resident memory and step time.
+        if meter.forks and metric and not (metric.follows_memory or metric.runs_alone):
+            with self.forks.launcher(fresh, limits.cancelled) as launch:
+                return watch(launch, request, limits)
+        return watch(fresh.launch, request, limits)

@@ -8,8 +8,9 @@ from maxbatch import paths
 from maxbatch.device.choose import Device
 from maxbatch.environments.ensure import InstalledEnvironment
 from maxbatch.environments.libraries import driver_folders
-from maxbatch.matrix.specs import EnvironmentSpec, Matrix
-from maxbatch.trial.switches import switch_variables
+from maxbatch.frameworks import framework_named
+from maxbatch.meters import Meter
+from maxbatch.metrics.base import Metric
 from maxbatch.units import GIB
 
 _INHERITED = ("HOME", "USER", "LOGNAME", "PATH")
@@ -21,14 +22,17 @@ _THREAD_COUNTS = (
     "TF_NUM_INTEROP_THREADS",
     "TF_NUM_INTRAOP_THREADS",
 )
-# Large blocks go straight back to the kernel. Without this, resident memory varies by up to 18%.
-STEADY_RESIDENT_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "131072"}
 
 
-def chosen_variables(matrix: Matrix, spec: EnvironmentSpec) -> dict[str, str]:
-    """Those that the matrix asks for. They are recorded, and a change makes trials stale."""
-    passed = {name: os.environ[name] for name in matrix.pass_env if name in os.environ}
-    return passed | spec.variables
+def attempt_variables(metric: Metric, meter: Meter, seed: int) -> dict[str, str]:
+    # Large blocks go straight back to the kernel, or resident memory would vary by up to 18%.
+    steady = metric.follows_memory or (meter.name == "process" and not metric.runs_alone)
+    return {"PYTHONHASHSEED": str(seed)} | ({"MALLOC_MMAP_THRESHOLD_": "131072"} if steady else {})
+
+
+def framework_variables(ready: InstalledEnvironment, device: Device) -> dict[str, str]:
+    threads = dict.fromkeys(_THREAD_COUNTS, str(device.threads)) if device.threads else {}
+    return {"KERAS_BACKEND": ready.framework or "tensorflow", **threads}
 
 
 def trial_variables(
@@ -45,11 +49,8 @@ def trial_variables(
         "PYTHONFAULTHANDLER": "1",
         "PYTHONDONTWRITEBYTECODE": "1",  # leaves an `interpreter` and the model's folder untouched
         "KERAS_HOME": str(paths.cache() / "keras"),  # ~/.keras/keras.json can change the precision
-        "KERAS_BACKEND": ready.framework or "tensorflow",
     }
-    if device.threads:
-        variables |= dict.fromkeys(_THREAD_COUNTS, str(device.threads))
-    variables |= chosen
+    variables |= {**framework_variables(ready, device), **chosen}
     variables["TF_CPP_MIN_LOG_LEVEL"] = "0"  # the log is how XLA and some OOMs are noticed
     variables["CUDA_VISIBLE_DEVICES"] = ""
     if device.kind == "gpu":
@@ -62,7 +63,7 @@ def gpu_variables(
     ready: InstalledEnvironment, switches: Mapping[str, str], given: Mapping[str, str]
 ) -> dict[str, str]:
     """`given`, with the environment's own libraries, ptxas and libdevice ahead of the host's."""
-    switched = switch_variables(ready, switches)
+    switched = framework_named(ready.framework).switch_variables(switches, ready.inventory.packages)
     flags = [switched.pop("XLA_FLAGS", ""), given.get("XLA_FLAGS", "")]
     variables = {"CUDA_CACHE_MAXSIZE": str(4 * GIB - 1), **given, **switched}  # compile PTX once
     if toolkit := ready.cuda.toolkit():

@@ -7,73 +7,100 @@ import select
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, get_args
 
 from maxbatch.device import host
 from maxbatch.errors import StoppedError
 from maxbatch.reaper import reaper
 from maxbatch.trial.launch import Child, Launch, WorkerPipes, has_exited, idle_at
 from maxbatch.trial.tree import Tree
-from maxbatch.trial.turns import TurnPipes
 from maxbatch.units import MIB
+from maxbatch.worker.protocol import (
+    Done,
+    Event,
+    Exited,
+    FileUsed,
+    Raised,
+    Ready,
+    Request,
+    Sample,
+    Started,
+)
 
-POLL_SECONDS = 0.02
 # An allocator's dump is thousands of small writes. They are left to gather for this long.
 GATHER_SECONDS = 0.005
-LOG_BYTES = 256 * 1024
+# Of a log that never ends, this much of the end is kept. The last of that is read for evidence.
+LOG_BYTES, READ_CHARACTERS = 16 * MIB, 256 * 1024
 # A trial that has outgrown its footprint is stopped when the machine has only this much left.
 MACHINE_RESERVE = 1024 * MIB
 SAMPLE_SECONDS = 0.1
 
 Cause = Literal["timeout", "budget", "machine", "followed"]
+_EVENTS = {kind.__name__: kind for kind in get_args(Event)}
 
 
 @dataclass(frozen=True)
 class Limits:
     seconds: float
     footprint: int  # the main memory that the trial was expected to take
-    resident: int | None  # the process meter's budget
-    poll: float = POLL_SECONDS
-    follow: float | None = None  # sample memory from here for this long, then stop the trial
+    cancelled: threading.Event  # once set, the trial ends with no outcome
+    poll: float
+    resident: int | None = None  # the process meter's budget
+    follow: float = 0  # sample memory from here for this long, then stop the trial
     gauge: Callable[[], int] | None = None  # reads the card
-    baton: TurnPipes | None = None  # run only in turns with another worker
     on_idle: Callable[[float], None] | None = None
-    unwanted: threading.Event | None = None
+    on_poll: Callable[[], None] = lambda: None
 
 
 @dataclass
 class WorkerOutput:
     """All that was seen of one worker."""
 
-    events: dict[str, dict[str, Any]] = field(default_factory=dict)  # the last of each kind
-    imports: dict[Path, str] = field(default_factory=dict)
-    log: str = ""
+    facts: dict[str, str] = field(default_factory=dict)
+    files: list[FileUsed] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+    ready: Ready | None = None
+    done: Done | None = None
+    raised: Raised | None = None
+    exited: Exited | None = None
+    whole_log: str = ""
     seconds: float = 0
     resident: int | None = None  # the most seen, above what the imports took
     card: int | None = None  # the most that the gauge showed
     child_files: int = 0  # the most file pages seen in one child
-    samples: list[dict[str, Any]] = field(default_factory=list)
     killed: Cause | None = None
     returncode: int = 0
 
     @property
-    def libraries(self) -> list[str]:
-        """The files of the CUDA libraries that it had loaded when it answered."""
-        return [path for event in self.events.values() for path in event.get("libraries", ())]
+    def log(self) -> str:
+        cut = len(self.whole_log) > READ_CHARACTERS
+        return self.whole_log[-READ_CHARACTERS:].partition("\n")[2] if cut else self.whole_log
 
     @property
-    def child_high_water(self) -> int | None:
-        """Of a command that has ended. Its file pages are in it."""
-        end = self.events.get("done") or self.events.get("exited") or {}
-        return end.get("child_high_water")
+    def libraries(self) -> list[str]:
+        """The files of the CUDA libraries that it had loaded when it answered."""
+        return answer.libraries if (answer := self.done or self.raised) else []
+
+    @property
+    def step_seconds(self) -> list[float]:
+        return [self.exited.seconds] if self.exited else (self.done or Done()).step_seconds
+
+    @property
+    def resident_peak(self) -> int | None:
+        """The kernel's high-water mark catches a spike between polls; the polls catch children."""
+        marks = [self.resident, self.done.resident_peak if self.done else None]
+        marks += [max(self.exited.high_water - self.child_files, 0)] if self.exited else []
+        return max((mark for mark in marks if mark is not None), default=None)
+
+    @property
+    def used_nothing(self) -> bool:
+        """Whether the workload is known to have left the pool, or the card, untouched."""
+        return self.card == 0 or (self.done or Done()).pool_used is False
 
 
-def watch(
-    launch: Launch, request: Mapping[str, Any], limits: Limits, stop: threading.Event
-) -> WorkerOutput:
+def watch(launch: Launch, request: Request, limits: Limits) -> WorkerOutput:
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(dir=reaper().scratch, ignore_cleanup_errors=True)
@@ -83,17 +110,16 @@ def watch(
             os.set_blocking(descriptor, False)
             stack.callback(os.close, descriptor)
         question = stack.enter_context(tempfile.TemporaryFile("w+"))
-        baton = limits.baton and vars(limits.baton)
-        json.dump({**request, "channel": answering, "baton": baton}, question)
+        json.dump(request._replace(channel=answering)._asdict(), question)
         question.seek(0)
-        others = [limits.baton.take, limits.baton.give] if limits.baton else []
+        others = request.turns[:2] if request.turns else ()
         try:
             process = launch(WorkerPipes(question.fileno(), logging, answering, others), scratch)
             reaper().adopt(process.pid)
         finally:
             os.close(answering)
             os.close(logging)
-        return _Watcher(process, answers, log, limits.poll).follow(limits, stop)
+        return _Watcher(process, answers, log, limits.poll).follow(limits)
 
 
 class _Watcher:
@@ -103,50 +129,47 @@ class _Watcher:
         self._answers, self._log = answers, log
         self._buffers = {answers: bytearray(), log: bytearray()}
         self._open = [answers, log]
-        self._log_was_cut = False
         self._ready_at = 0.0
-        self._worked: tuple[int | None, float] = (
-            None,
-            0,
-        )  # processor time, and when it last grew
-        self._ending = WorkerOutput()
+        self._ticks: int | None = None  # its processor time
+        self._worked_at = 0.0
+        self._output = WorkerOutput()
 
-    def follow(self, limits: Limits, stop: threading.Event) -> WorkerOutput:
-        ending = self._ending
+    def follow(self, limits: Limits) -> WorkerOutput:
+        output = self._output
         start = checked = time.monotonic()
-        ending.card = 0 if limits.gauge else None
+        output.card = 0 if limits.gauge else None
         try:
-            while not ending.killed and not self._over():
-                if stop.is_set() or (limits.unwanted and limits.unwanted.is_set()):
+            while not output.killed and not self._over():
+                if limits.cancelled.is_set():
                     raise StoppedError
                 self._read(limits.poll)
                 if time.monotonic() - checked >= limits.poll and not self._over():
                     checked = time.monotonic()
-                    ending.killed = self._breach(limits, checked - start)
+                    output.killed = self._breach(limits, checked - start)
+                    limits.on_poll()
                     if limits.on_idle:
                         limits.on_idle(self._idle_seconds(checked))
-            ending.seconds = time.monotonic() - start
+            output.seconds = time.monotonic() - start
         finally:
             self._tree.kill()
             reaper().forget(self._process.pid)
-            ending.returncode = self._process.wait()
-        for _ in range(LOG_BYTES // 4096):  # bounded, in case a writer got away
+            output.returncode = self._process.wait()
+        for _ in range(64):  # bounded, in case a writer got away
             if not self._read(0):
                 break
-        ending.child_files = self._tree.most_file_bytes
-        text = self._buffers[self._log].decode(errors="replace")
-        ending.log = text.partition("\n")[2] if self._log_was_cut else text
-        return ending
+        output.child_files = self._tree.most_file_bytes
+        output.whole_log = self._buffers[self._log].decode(errors="replace")
+        return output
 
     def _over(self) -> bool:
-        answered = {"done", "raised", "exited"} & self._ending.events.keys()
+        answered = self._output.done or self._output.raised or self._output.exited
         return bool(answered) or has_exited(self._process.pid)
 
     def _idle_seconds(self, now: float) -> float:
-        ticks = idle_at(self._process.pid) if "ready" in self._ending.events else None
-        if ticks is None or ticks != self._worked[0]:
-            self._worked = ticks, now
-        return now - self._worked[1]
+        ticks = idle_at(self._process.pid) if self._output.ready else None
+        if ticks is None or ticks != self._ticks:
+            self._ticks, self._worked_at = ticks, now
+        return now - self._worked_at
 
     def _read(self, wait: float) -> bool:
         readable = select.select(self._open, [], [], wait)[0]
@@ -159,29 +182,39 @@ class _Watcher:
                 self._open.remove(descriptor)
         if len(self._buffers[self._log]) > LOG_BYTES:
             del self._buffers[self._log][:-LOG_BYTES]
-            self._log_was_cut = True
         *lines, self._buffers[self._answers] = self._buffers[self._answers].split(b"\n")
-        for event in map(json.loads, lines):
-            self._ending.events[event["event"]] = event
-            if event["event"] == "imported":
-                self._ending.imports[Path(event["path"])] = event["digest"]
-            elif event["event"] == "sample":
-                self._ending.samples.append(event)
-            elif event["event"] == "ready":
-                self._ready_at = time.monotonic()
-                self._tree.scan()
-                self._tree.anonymous_bytes()  # a quick command may be gone by the next poll
+        for kind, fields in map(json.loads, lines):
+            self._take(_EVENTS[kind](*fields))
         return bool(readable)
 
+    def _take(self, event: Event) -> None:
+        match event:
+            case Started():
+                self._output.facts = event.facts
+            case FileUsed():
+                self._output.files.append(event)
+            case Sample():
+                self._output.samples.append(event)
+            case Ready():
+                self._output.ready, self._ready_at = event, time.monotonic()
+                self._tree.scan()
+                self._tree.anonymous_bytes()  # a quick command may be gone by the next poll
+            case Done():
+                self._output.done = event
+            case Raised():
+                self._output.raised = event
+            case Exited():
+                self._output.exited = event
+
     def _breach(self, limits: Limits, elapsed: float) -> Cause | None:
-        ending = self._ending
+        output = self._output
         used = self._tree.anonymous_bytes()
-        if ready := ending.events.get("ready"):
-            resident = max(used - ready["baseline"], 0)
+        if output.ready:
+            resident = max(used - output.ready.baseline, 0)
             card = limits.gauge() if limits.gauge else None
-            ending.resident = max(ending.resident or 0, resident)
-            ending.card = card if card is None else max(ending.card or 0, card)
-            if limits.resident and ending.resident > limits.resident:
+            output.resident = max(output.resident or 0, resident)
+            output.card = card if card is None else max(output.card or 0, card)
+            if limits.resident and output.resident > limits.resident:
                 return "budget"
             if limits.follow and self._sample(resident, card) >= limits.follow:
                 return "followed"
@@ -190,7 +223,7 @@ class _Watcher:
         return "timeout" if elapsed > limits.seconds else None
 
     def _sample(self, resident: int, card: int | None) -> float:
-        samples, at = self._ending.samples, round(time.monotonic() - self._ready_at, 2)
-        if not samples or at - samples[-1]["at"] >= SAMPLE_SECONDS:
-            samples.append({"at": at, "resident": resident, "pool": card})
+        samples, at = self._output.samples, round(time.monotonic() - self._ready_at, 2)
+        if not samples or at - samples[-1].at >= SAMPLE_SECONDS:
+            samples.append(Sample(at, resident, card))
         return at

@@ -2,7 +2,8 @@
 
 import json
 import os
-from typing import Any
+
+from .protocol import Event
 
 
 class Channel:
@@ -15,8 +16,8 @@ class Channel:
         """A path by which another process can write to the same pipe."""
         return f"/proc/{self._pid}/fd/{self._file.fileno()}"
 
-    def send(self, event: str, **fields: Any) -> None:
+    def send(self, event: Event) -> None:
         if os.getpid() != self._pid:  # a process that the model forked does not answer for it
             return
-        self._file.write(json.dumps({"event": event, **fields}) + "\n")
+        self._file.write(json.dumps([type(event).__name__, event]) + "\n")
         self._file.flush()

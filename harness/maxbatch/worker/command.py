@@ -5,31 +5,28 @@ import subprocess
 import time
 from typing import List
 
-from . import resident
 from .channel import Channel
 from .lifeline import die_with_parent
+from .protocol import Exited, Ready
+from .resident import restart_high_water
 
 
-def run_command(arguments: List[str], channel: Channel) -> None:
+def run_command(arguments: List[str], channel: Channel) -> Exited:
     hook = os.path.join(os.path.dirname(__file__), "hook")
     variables = dict(
         os.environ,
         PYTHONPATH=os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")])),
         MAXBATCH_CHANNEL=channel.address(),
     )
-    baseline, start = resident.restart(), time.perf_counter()
+    baseline, start = restart_high_water(), time.perf_counter()
     child = subprocess.Popen(
         arguments,
         stdin=subprocess.DEVNULL,
         env=variables,
         preexec_fn=die_with_parent,  # noqa: PLW1509 (this process has one thread)
     )
-    channel.send("ready", baseline=baseline)
+    channel.send(Ready(baseline))
     _, status, usage = os.wait4(child.pid, 0)
     seconds = time.perf_counter() - start
     code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-    high_water = usage.ru_maxrss * 1024
-    if code:
-        channel.send("exited", code=code, child_high_water=high_water)
-    else:
-        channel.send("done", step_seconds=[seconds], child_high_water=high_water)
+    return Exited(code, seconds, usage.ru_maxrss * 1024)

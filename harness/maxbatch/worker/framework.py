@@ -2,9 +2,14 @@
 
 from typing import Any, Dict, Optional
 
+from .protocol import Request
+
 
 class Framework:
     keras: Any = None
+
+    def __init__(self, request: Request) -> None:
+        """Starts the framework, held to the budget."""
 
     def facts(self) -> Dict[str, str]:
         """Settings that can change a result without anyone having chosen them."""

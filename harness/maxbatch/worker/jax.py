@@ -6,6 +6,7 @@ import os
 from typing import Any, Dict, Optional
 
 from .framework import Framework
+from .protocol import Request, WorkerError
 from .switches import standalone_keras
 
 
@@ -15,30 +16,30 @@ def _card_bytes() -> int:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        raise RuntimeError(f"JAX sees no GPU: {error}") from None
+        raise WorkerError("JAX sees no GPU") from error
     code = (
         driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.byref(device), 0)
         or driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
     )
     if code:
-        raise RuntimeError(f"JAX sees no GPU: the driver answers with error {code}")
+        raise WorkerError(f"JAX sees no GPU: the driver answers with error {code}")
     return total.value
 
 
 class Jax(Framework):
-    def __init__(self, request: Dict[str, Any]) -> None:
-        self._on_gpu = request["device"] == "gpu"
+    def __init__(self, request: Request) -> None:
+        self._on_gpu = request.device == "gpu"
         os.environ["JAX_PLATFORMS"] = "cuda" if self._on_gpu else "cpu"
         if self._on_gpu:
             version = importlib.import_module("jaxlib.version").__version_info__
             name = "XLA_CLIENT" if version >= (0, 5) else "XLA_PYTHON_CLIENT"  # both is an error
-            os.environ[name + "_MEM_FRACTION"] = repr(request["pool_bytes"] / _card_bytes())
+            os.environ[name + "_MEM_FRACTION"] = repr((request.pool_bytes or 0) / _card_bytes())
         self._jax = importlib.import_module("jax")
         try:
             self._device = self._jax.devices()[0]
         except (RuntimeError, AssertionError) as error:
-            raise RuntimeError(f"JAX sees no {request['device'].upper()}: {error}") from None
+            raise WorkerError(f"JAX sees no {request.device.upper()}") from error
         self.keras = standalone_keras()
         self._idle_bytes = self.peak() or 0
 

@@ -10,7 +10,7 @@ _CUDA = re.compile(
 )
 
 
-def loaded() -> List[str]:
+def loaded_libraries() -> List[str]:
     with open("/proc/self/maps", "rb") as maps:
         paths = {os.fsdecode(line.split(None, 5)[-1].rstrip(b"\n")) for line in maps}
     return sorted(path for path in paths if _CUDA.match(os.path.basename(path)))

@@ -1,91 +1,56 @@
 """One request, from start to exit."""
 
+import importlib
 import json
 import os
 import signal
 import sys
 import traceback
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, List, Optional
 
-from . import libraries, loops, resident, switches
+from . import loops
 from .channel import Channel
 from .command import run_command
+from .files import FileLog
 from .framework import Framework
-from .imports import ImportLog, load_model
+from .libraries import loaded_libraries
 from .lifeline import adopt_orphans, die_with_parent
+from .protocol import Done, Raised, Request, Started, WorkerError
 from .server import serve
-from .turns import TurnPipes
-
-Request = Dict[str, Any]
+from .source import load_build
+from .switches import apply_switches
+from .turns import wait_for_first_turn
 
 KEPT = 100_000  # characters, at each end of an error's text
 
 
 def start_framework(request: Request) -> Framework:
-    if request["framework"] == "tensorflow":
-        from .tensorflow import TensorFlow
-
-        return TensorFlow(request)
-    if request["framework"] == "jax":
-        from .jax import Jax
-
-        return Jax(request)
-    if request["framework"] == "torch":
-        from .torch import Torch
-
-        return Torch(request)
-    return Framework()
+    """Each framework has a module of its name here, with one subclass of Framework."""
+    if not request.framework:
+        return Framework(request)
+    importlib.import_module("." + request.framework, __package__)
+    return Framework.__subclasses__()[0](request)
 
 
-def ballast(framework: Framework, request: Request) -> Callable[..., Callable[[], Any]]:
-    """The model that proves a budget: one allocation of `batch` bytes."""
-    if request["pool_bytes"]:
+def test_allocation(framework: Framework, request: Request) -> Callable[..., Callable[[], Any]]:
+    """The model that checks a budget: one allocation of `batch` bytes."""
+    if request.pool_bytes:
         return lambda batch: lambda: framework.allocate(batch)
     return lambda batch: lambda: b"\1" * batch
 
 
-def run(request: Request, channel: Channel, imports: ImportLog) -> None:
-    baton = TurnPipes(request["baton"])
-    baton.wait_for_start()
+def run(request: Request, channel: Channel, files: FileLog) -> Done:
+    wait_for_first_turn(request)
     framework = start_framework(request)
-    switches.apply(framework.keras, request["xla"], request["precision"])
-    channel.send("started", facts=framework.facts())
-    imports.start()
-    build = (
-        load_model(request["model"], imports) if request["model"] else ballast(framework, request)
-    )
-    baseline = resident.restart()
-    channel.send("ready", baseline=baseline)
-    step = build(**request["params"])
-    if not callable(step):
-        raise TypeError(f"build() must return a function that runs one step, not {step!r:.80}")
-
-    def whole_step() -> None:
-        framework.finish(step())
-
-    step_seconds: List[float] = []
-    first_peak, used_at_first = None, None
-    if request["purpose"] == "leak":
-        loops.follow_memory(whole_step, framework.current, baseline, request, channel)
-    elif request["purpose"] == "time":
-        step_seconds = loops.time_steps(whole_step, request, baton)
+    apply_switches(framework.keras, request)
+    channel.send(Started(framework.facts()))
+    files.start()
+    if request.model:
+        build = load_build(files.read_code(request.model), request.model, "_maxbatch_model")
     else:
-        loops.repeat(whole_step, 1)
-        # Autotuning takes whatever room it finds in the first step, so later ones are read apart.
-        peak, used_at_first = framework.peak(), framework.pool_used()
-        first_peak = peak if request["steps"] > 1 and framework.reset_peak() else None
-        loops.repeat(whole_step, request["steps"] - 1)
-    imports.sweep_up()
-    channel.send(
-        "done",
-        step_seconds=step_seconds,
-        first_peak=first_peak,
-        pool_peak=framework.peak(),
-        pool_used=used_at_first or framework.pool_used(),
-        resident_peak=resident.high_water() - baseline,
-        settings=switches.read(framework.keras),
-        libraries=libraries.loaded(),
-    )
+        build = test_allocation(framework, request)
+    done = loops.run_model(build, getattr(loops, request.loop), framework, request, channel.send)
+    return done._replace(libraries=loaded_libraries())
 
 
 def causes(error: Optional[BaseException]) -> List[str]:
@@ -98,26 +63,30 @@ def causes(error: Optional[BaseException]) -> List[str]:
     return found
 
 
+def describe(error: Exception) -> Raised:
+    frames = [
+        (frame.filename, frame.lineno or 0, frame.line or "")
+        for frame in traceback.extract_tb(error.__traceback__)
+        if os.path.dirname(frame.filename) != os.path.dirname(__file__)
+    ]
+    summary = str(error) if isinstance(error, WorkerError) else type(error).__name__
+    return Raised(causes(error), summary, frames, loaded_libraries())
+
+
 def main() -> None:
-    request = serve(int(sys.argv[1])) if sys.argv[1:] else json.load(sys.stdin)
+    request = Request(**(serve(int(sys.argv[1])) if sys.argv[1:] else json.load(sys.stdin)))
     die_with_parent()
     adopt_orphans()
-    channel = Channel(request["channel"])
-    imports = ImportLog(channel)
+    channel = Channel(request.channel)
+    files = FileLog(channel)
     try:
-        if "command" in request:
-            run_command(request["command"], channel)
-        else:
-            run(request, channel, imports)
+        command = request.command
+        answer = run_command(command, channel) if command else run(request, channel, files)
+        files.note_modules()
+        channel.send(answer)
     except Exception as error:
-        imports.sweep_up()
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if os.path.dirname(frame.filename) != os.path.dirname(__file__)
-        ]
-        lines = traceback.format_list(frames)
-        channel.send("raised", causes=causes(error), frames=lines, libraries=libraries.loaded())
+        files.note_modules()
+        channel.send(describe(error))
     # The parent ends the whole tree. A framework's own shutdown is slow, and can hang or crash.
     while True:
         signal.pause()

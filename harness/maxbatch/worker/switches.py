@@ -4,7 +4,9 @@ import functools
 import importlib
 import importlib.util
 import inspect
-from typing import Any, Dict, Optional
+from typing import Any, Dict
+
+from .protocol import Request, WorkerError
 
 
 def standalone_keras() -> Any:
@@ -12,17 +14,18 @@ def standalone_keras() -> Any:
     return importlib.import_module("keras") if importlib.util.find_spec("keras") else None
 
 
-def apply(keras: Any, xla: Optional[str], precision: Optional[str]) -> None:
+def apply_switches(keras: Any, request: Request) -> None:
+    xla, precision = request.switches.get("xla"), request.switches.get("precision")
     if (xla or precision) and keras is None:
-        raise RuntimeError("'xla' and 'precision' are set through Keras, which is not installed")
+        raise WorkerError("'xla' and 'precision' are set through Keras, which is not installed")
     if xla and "jit_compile" in inspect.signature(keras.Model.compile).parameters:
         _force_jit(keras.Model, xla == "on")
     elif xla == "on":
-        raise RuntimeError("'xla: on' needs Keras 2.8 or later")
+        raise WorkerError("'xla: on' needs Keras 2.8 or later")
     if precision and _has_policies(keras):
         keras.mixed_precision.set_global_policy(precision)
     elif precision not in (None, "float32"):
-        raise RuntimeError(f"'precision: {precision}' needs TensorFlow 2.4 or later")
+        raise WorkerError(f"'precision: {precision}' needs TensorFlow 2.4 or later")
 
 
 def _force_jit(model: Any, jit: bool) -> None:
@@ -39,7 +42,7 @@ def _has_policies(keras: Any) -> bool:
     return hasattr(getattr(keras, "mixed_precision", None), "set_global_policy")
 
 
-def read(keras: Any) -> Dict[str, str]:
+def read_switches(keras: Any) -> Dict[str, str]:
     """After the steps, since the model may have set its own."""
     if keras is None:
         return {}

@@ -6,13 +6,14 @@ import re
 from typing import Any, Dict, Optional
 
 from .framework import Framework
+from .protocol import Request, WorkerError
 
 MIB = 2**20
 
 
 class TensorFlow(Framework):
-    def __init__(self, request: Dict[str, Any]) -> None:
-        device, pool_bytes, threads = request["device"], request["pool_bytes"], request["threads"]
+    def __init__(self, request: Request) -> None:
+        device, pool_bytes, threads = request.device, request.pool_bytes, request.threads
         if pool_bytes and device == "cpu":
             # Puts the CPU device on the allocator that GPUs use.
             os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
@@ -27,7 +28,7 @@ class TensorFlow(Framework):
         if self._graph_mode:
             self._start_graph_mode(gpu_mib, threads)
         else:
-            if request["hasty"]:
+            if request.skip_allocator_retry:
                 self._stop_retrying()
             self._start_eager_mode(gpu_mib, threads)
         if pool_bytes and device == "cpu":
@@ -50,7 +51,7 @@ class TensorFlow(Framework):
         self._config = config
         with tf.Session(graph=tf.Graph(), config=config) as session:
             if gpu_mib and not any(d.device_type == "GPU" for d in session.list_devices()):
-                raise RuntimeError("TensorFlow sees no GPU")
+                raise WorkerError("TensorFlow sees no GPU")
 
     def _stop_retrying(self) -> None:
         """The option has no public setter. Where it is missing, the pool just waits as usual."""
@@ -67,7 +68,7 @@ class TensorFlow(Framework):
         if gpu_mib:
             gpus = config.experimental.list_physical_devices("GPU")
             if not gpus:
-                raise RuntimeError("TensorFlow sees no GPU")
+                raise WorkerError("TensorFlow sees no GPU")
             cap = config.experimental.VirtualDeviceConfiguration(memory_limit=gpu_mib)
             config.experimental.set_virtual_device_configuration(gpus[0], [cap])
         self._tf.constant(0)  # starts the devices, so that a model cannot lift the cap
@@ -117,7 +118,7 @@ class TensorFlow(Framework):
     def finish(self, result: Any) -> None:
         tf = self._tf
         if isinstance(result, (tf.Tensor, tf.Operation)) and not hasattr(result, "numpy"):
-            raise TypeError("the step returned a symbolic tensor, so nothing ran: use a session")
+            raise WorkerError("the step returned a symbolic tensor, so nothing ran: use a session")
         if self._device == "GPU:0" and not self._graph_mode and tf.executing_eagerly():
             with tf.device(self._device):
                 (tf.constant(0.0) + 1).numpy()  # queued behind the step's kernels

@@ -4,21 +4,22 @@ import importlib
 from typing import Any, Dict, Optional
 
 from .framework import Framework
+from .protocol import Request, WorkerError
 from .switches import standalone_keras
 
 
 class Torch(Framework):
-    def __init__(self, request: Dict[str, Any]) -> None:
+    def __init__(self, request: Request) -> None:
         self._torch = torch = importlib.import_module("torch")
-        self._cuda = torch.cuda if request["device"] == "gpu" else None
-        if request["threads"]:
-            torch.set_num_threads(request["threads"])
+        self._cuda = torch.cuda if request.device == "gpu" else None
+        if request.threads:
+            torch.set_num_threads(request.threads)
         if self._cuda:
             if not self._cuda.is_available():
-                raise RuntimeError("PyTorch sees no GPU")
+                raise WorkerError("PyTorch sees no GPU")
             _, total = self._cuda.mem_get_info()
-            self._cuda.set_per_process_memory_fraction(request["pool_bytes"] / total)
-            torch.backends.cudnn.benchmark = request["autotune"] == "on"
+            self._cuda.set_per_process_memory_fraction((request.pool_bytes or 0) / total)
+            torch.backends.cudnn.benchmark = request.switches.get("autotune") == "on"
         self.keras = standalone_keras()
         self._idle_bytes = self.peak() or 0
 

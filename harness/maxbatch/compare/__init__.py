@@ -1,1 +1,0 @@
-"""Pure verdicts on two cells."""

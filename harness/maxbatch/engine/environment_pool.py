@@ -1,0 +1,143 @@
+"""The environments of a run: their records, and a runner for each that is installed."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from maxbatch.device.choose import Device
+from maxbatch.device.pool import GpuPool
+from maxbatch.engine.journal import EnvironmentBuilt, Journal
+from maxbatch.engine.progress import Progress
+from maxbatch.engine.scheduler import Job, Scheduler
+from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.ensure import InstalledEnvironment, ensure_environment
+from maxbatch.environments.locked import parse_lock
+from maxbatch.matrix.specs import EnvironmentSpec, Matrix
+from maxbatch.results.digest import digest
+from maxbatch.results.format import Environment
+from maxbatch.trial.forks import Forks
+from maxbatch.trial.outcome import excerpt
+from maxbatch.trial.runner import Runner
+from maxbatch.trial.variables import trial_variables
+
+
+@dataclass
+class EnvironmentPool:
+    matrix: Matrix
+    device: Device
+    cards: GpuPool | None
+    forks: Forks
+    today: datetime
+    scheduler: Scheduler
+    journal: Journal
+    progress: Progress
+    # Where set, the lock lines worth caching. An environment is then removed once it is released.
+    shared: set[str] | None = None
+    records: dict[str, Environment] = field(default_factory=dict)
+    runners: dict[str, Runner] = field(default_factory=dict)
+    expected: dict[str, Environment] = field(default_factory=dict)  # of those being rebuilt
+    _leases: dict[str, contextlib.ExitStack] = field(default_factory=dict)
+    _waiting: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        built = (each.record for each in self.journal.earlier if isinstance(each, EnvironmentBuilt))
+        self._stored = {record.spec_hash: record for record in built}
+
+    def record(self, spec: EnvironmentSpec) -> Environment | None:
+        """As it was built now, or else earlier in this run."""
+        spec_hash = self._hash(spec)
+        if spec.name in self.records and self.records[spec.name].spec_hash != spec_hash:
+            self.release(spec.name)  # a bisection has another environment by this name now
+            del self.records[spec.name]
+        if spec.name not in self.records and (stored := self._stored.get(spec_hash)):
+            self.records[spec.name] = stored
+        return self.records.get(spec.name)
+
+    def install_all(self, specs: Iterable[EnvironmentSpec]) -> None:
+        for spec in specs:
+            self.install(spec, lambda: None)
+        self.scheduler.run()
+
+    def install(self, spec: EnvironmentSpec, then: Callable[[], None]) -> None:
+        """`then` is called once it has a runner or a problem, unless it has one already."""
+        self.record(spec)
+        if spec.name in self._waiting:
+            self._waiting[spec.name].append(then)
+        elif spec.name not in self._leases:
+            self._waiting[spec.name], self._leases[spec.name] = [then], contextlib.ExitStack()
+            job = Job("build", lambda _: self._build(spec), lambda built: self._take(spec, built))
+            self.scheduler.submit(job)
+
+    def release(self, name: str) -> None:
+        if runner := self.runners.pop(name, None):
+            self.forks.drop(runner.installed.python)
+        self._leases.pop(name, contextlib.ExitStack()).close()
+
+    def close(self) -> None:
+        self.forks.close()
+        for name in list(self._leases):
+            self.release(name)
+
+    def _hash(self, *parts: object) -> str:
+        device, driver = self.device, self.device.card and self.device.card.driver
+        return digest(*parts, self.matrix.folder, device.name, device.threads, driver)
+
+    def _build(self, spec: EnvironmentSpec) -> InstalledEnvironment | UnavailableError:
+        self.progress.update(spec.name, "building the environment")
+        matrix = replace(self.matrix, environments=self.matrix.environments | {spec.name: spec})
+        where = self.device.kind, self.today, self.device.card, self.shared
+        try:
+            return self._leases[spec.name].enter_context(ensure_environment(matrix, spec, *where))
+        except UnavailableError as error:
+            return error
+
+    def _take(
+        self, spec: EnvironmentSpec, built: InstalledEnvironment | UnavailableError | None
+    ) -> None:
+        if built is None:
+            return
+        if isinstance(built, UnavailableError):
+            record = Environment(problem=built.summary, log=excerpt(built.detail))
+            record.spec_hash = self._hash(spec)
+        else:
+            record = self._describe(spec, built)
+            self.journal.add(EnvironmentBuilt(record=record))
+            variables = trial_variables(built, self.device, spec.variables, spec.switches)
+            place = self.device, self.cards, self.forks, self.matrix.folder
+            self.runners[spec.name] = Runner(built, *place, variables, spec.switches)
+            if _contents(self.expected.get(spec.name, record)) != _contents(record):
+                record.problem = "Its packages are no longer as they were."
+        self.records[spec.name] = record
+        for note in record.notes:
+            self.progress.say(f"{spec.name}: {note}")
+        ready = f"ready: Python {record.python}, {len(record.packages)} packages"
+        self.progress.finish(
+            spec.name, f"unavailable: {record.problem}" if record.problem else ready
+        )
+        for then in self._waiting.pop(spec.name):
+            then()
+
+    def _describe(self, spec: EnvironmentSpec, built: InstalledEnvironment) -> Environment:
+        asked = {"cuda": spec.cuda, "cudnn": spec.cudnn, "as_is": spec.user_managed and "yes"}
+        unused = not self.device.card and any(
+            (spec.cuda, spec.cudnn, spec.cuda_home, spec.cudnn_home)
+        )
+        return Environment(
+            python=built.inventory.python,
+            packages=built.inventory.packages,
+            lock=built.lock,
+            as_of=built.as_of,
+            variables=spec.variables,
+            framework=built.framework,
+            switches=spec.switches,
+            cuda=built.cuda.described,
+            asked={key: value for key, value in asked.items() if value},
+            notes=[*built.cuda.notes, *["Its CUDA and cuDNN play no part on a CPU."] * unused],
+            spec_hash=self._hash(spec),
+            cache_key=self._hash(built.content, replace(spec, name="", family="")),
+        )
+
+
+def _contents(record: Environment) -> object:
+    return record.packages, sorted(each.content for each in parse_lock(record.lock) if each.content)

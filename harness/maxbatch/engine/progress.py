@@ -1,0 +1,12 @@
+"""How a sweep tells what it is doing. Called from several threads."""
+
+from typing import Protocol
+
+
+class Progress(Protocol):
+    def say(self, line: str) -> None: ...
+
+    def update(self, task: str, state: str) -> None: ...
+
+    def finish(self, task: str, state: str) -> None:
+        """With no state, there is nothing new to say of it."""

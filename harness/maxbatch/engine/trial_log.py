@@ -1,0 +1,121 @@
+"""The trials of each cell, by a key that covers all that could change their outcome.
+
+A key is a digest of the whole resolved cell, together with the content of each file that its trials
+read. Stale trials stay in the journal, under a key that nobody asks for.
+"""
+
+import os
+import secrets
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from maxbatch import __version__
+from maxbatch.engine.journal import Journal, TrialEnded
+from maxbatch.errors import UserError
+from maxbatch.matrix.specs import ModelSpec
+from maxbatch.meters import Meter
+from maxbatch.results.digest import digest, file_digest
+from maxbatch.results.format import Environment, Trial
+from maxbatch.trial.runner import TrialResult
+
+# A person's edit gives a file two contents. One that has had this many is being written by trials.
+CONTENTS_OF_AN_OUTPUT = 3
+
+
+def cell_key(environment: Environment, meter: Meter, name: str, model: ModelSpec | None) -> str:
+    """Every field of the model counts, but for those that only choose which trials to run."""
+    choices = {"limit": 0, "require": None, "measure": (), "size": None, "timeout": 0}
+    resolved = model and replace(model, compared_with=None, **choices)  # type: ignore[arg-type]
+    return digest(__version__, environment.cache_key, meter, name, resolved)
+
+
+@dataclass(eq=False)
+class Measurement:
+    """The trials of one key that read the same files."""
+
+    key: str
+    id: str
+    trials: list[Trial] = field(default_factory=list)
+    cut_short: list[int] = field(default_factory=list)
+    files: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    facts: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    libraries: set[str] = field(default_factory=set)
+    outside_pool: str = ""
+
+
+class TrialLog:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._stored: dict[str, dict[str, Measurement]] = defaultdict(dict)
+        self._open: dict[str, Measurement] = {}
+        self._code: set[str] = set()
+        self._written: set[str] = set()
+        self._on_disk: dict[str, str] = {}
+        self._contents: dict[str, set[str]] = defaultdict(set)  # since this process started
+        for entry in journal.earlier:
+            if isinstance(entry, TrialEnded) and entry.is_lasting:
+                new = Measurement(entry.key, entry.measurement_id)
+                self._take(self._stored[entry.key].setdefault(new.id, new), entry)
+
+    def measurement(self, key: str) -> Measurement:
+        if key not in self._open:
+            current = filter(self._is_current, reversed(self._stored[key].values()))
+            self._open[key] = next(current, None) or Measurement(key, secrets.token_hex(6))
+        return self._open[key]
+
+    def inputs(self, measurement: Measurement) -> dict[str, set[str]]:
+        """The files that its trials read and did not write. No content means no file."""
+        return {
+            path: contents - {""}
+            for path, contents in measurement.files.items()
+            if not self._is_output(path, contents | self._contents[path])
+        }
+
+    def record(self, measurement: Measurement, entry: TrialEnded) -> None:
+        for file in entry.result.files if entry.result else ():
+            if file.use != "written":
+                self._contents[file.path].add(file.digest)
+            if file.use == "code" and len(self._contents[file.path] - {""}) > 1:
+                raise _changed(file.path)
+        self._journal.add(entry)
+        self._take(measurement, entry)
+
+    def check_unchanged(self) -> None:
+        for path, contents in self._contents.items():
+            if len(contents - {""}) > 1 and not self._is_output(path, contents):
+                raise _changed(path)
+
+    def _is_output(self, path: str, contents: set[str]) -> bool:
+        varies = len(contents - {""}) >= CONTENTS_OF_AN_OUTPUT
+        return path not in self._code and (path in self._written or varies)
+
+    def _is_current(self, measurement: Measurement) -> bool:
+        inputs = self.inputs(measurement)
+        for path in inputs.keys() - self._on_disk.keys():
+            self._on_disk[path] = file_digest(Path(path)) if os.path.isfile(path) else ""  # noqa: PTH113
+            self._contents[path].add(self._on_disk[path])
+        return all(contents == {self._on_disk[path]} - {""} for path, contents in inputs.items())
+
+    def _take(self, measurement: Measurement, entry: TrialEnded) -> None:
+        result: TrialResult | None = entry.result
+        if result is None:
+            measurement.cut_short.append(entry.size)
+            return
+        measurement.trials.append(result.trial)
+        measurement.facts |= result.facts
+        measurement.settings |= result.settings
+        measurement.libraries.update(result.libraries)
+        measurement.outside_pool = measurement.outside_pool or result.outside_pool
+        for file in result.files:
+            if file.use == "written":
+                self._written.add(file.path)
+            else:
+                measurement.files[file.path].add(file.digest)
+            if file.use == "code":
+                self._code.add(file.path)
+
+
+def _changed(path: str) -> UserError:
+    return UserError(f"{path} changed during the sweep. Run the same command again.")

@@ -1,1 +1,0 @@
-"""Several runs together: nights in a history, and shards of one sweep."""

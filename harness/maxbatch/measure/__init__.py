@@ -1,1 +1,0 @@
-"""Pure measurement over a callable. Nothing here knows of processes."""

@@ -1,0 +1,57 @@
+"""Takes a group through its metrics in order, and gives the verdicts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from maxbatch.metrics import METRICS
+from maxbatch.metrics.base import Finding, Group, Metric, Order, Subject
+from maxbatch.metrics.conditions import why_not_comparable
+from maxbatch.results.format import Cell, CellReference, Comparison, Run, Status, Verdict
+
+
+@dataclass(eq=False)
+class Plan:
+    group: Group
+    metrics: Sequence[Metric]
+    stage: int = 0
+
+    def advance(self, changed: Iterable[Subject]) -> tuple[list[Order], list[Order]]:
+        """The trials to start and those to end, now that `changed` have news."""
+        group = self.group
+        for metric in self.metrics[self.stage :]:
+            start: list[Order] = []
+            end: list[Order] = []
+            for subject in changed:
+                usable = not subject.is_stored and subject.cell.status is not Status.UNAVAILABLE
+                if usable and metric.applies(subject.model):
+                    for name, value in metric.summary(subject, group).items():
+                        setattr(subject.cell, name, value)
+                    wanted = metric.next_trials(subject, group) if subject.can_run else []
+                    start += [(subject, attempt) for attempt in wanted]
+                    end += [(subject, attempt) for attempt in metric.abandoned(subject, group)]
+            if start or any(subject.running for subject in group.subjects):
+                return start, end
+            if metric.applies(group.subjects[0].model) and (
+                start := metric.comparing_trials(group)
+            ):
+                return start, end
+            self.stage, changed = self.stage + 1, group.subjects
+        return [], []
+
+
+def compare(run: Run, before: Cell, after: Cell, earlier: str = "") -> list[Comparison]:
+    """By each of `after`'s metrics. `earlier` is the id of `before`'s run, if that is another."""
+    reason = why_not_comparable(before, after)
+    return [
+        Comparison(
+            before=CellReference(run=earlier or run.id, cell=before.id),
+            after=CellReference(run=run.id, cell=after.id),
+            metric=name,
+            **vars(
+                Finding(Verdict.NOT_COMPARABLE, reason=reason)
+                if reason
+                else METRICS[name].judge(before, after, run.threshold, stored=bool(earlier))
+            ),
+        )
+        for name in after.metrics()
+    ]

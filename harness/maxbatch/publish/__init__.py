@@ -1,0 +1,1 @@
+"""What leaves the machine: the export of a run, and the histories that exports are kept in."""

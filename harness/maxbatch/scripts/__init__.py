@@ -1,0 +1,1 @@
+"""The standalone script that reproduces a regression."""

@@ -1,0 +1,155 @@
+"""Writes a script for each regression, and runs it on both sides before it is offered."""
+
+import functools
+import re
+import tokenize
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from maxbatch.engine.engine import Engine
+from maxbatch.engine.group_run import Baseline, Place
+from maxbatch.engine.journal import ScriptRan
+from maxbatch.engine.scheduler import Job, Kind
+from maxbatch.metrics import METRICS
+from maxbatch.metrics.base import Attempt, Metric
+from maxbatch.oom.evidence import find_evidence
+from maxbatch.paths import public_name
+from maxbatch.publish.export import Exporter
+from maxbatch.results.digest import digest
+from maxbatch.results.format import CellReference, Comparison, Script, Verdict
+from maxbatch.scripts.assemble import ScriptSide, assemble
+from maxbatch.trial.variables import attempt_variables, framework_variables
+
+_RESULT = re.compile(r"^RESULT: (fits|[-+.\de]+ [a-z ]+)$", re.M)
+
+
+def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Baseline]) -> None:
+    run, pool = engine.run, engine.environments
+    due = []
+    # In a history, two pinned releases differ in the same way every night.
+    for each in (each for each in run.gating() if each.verdict is Verdict.REGRESSION):
+        before = after = engine.places[each.after.cell]
+        if each.before.run == run.id:
+            before = engine.places[each.before.cell]
+        elif (environment := baselines[after.spec.id].environment) and not each.reason:
+            before = replace(after, spec=replace(after.spec, environment=environment))
+        if before is not after and all(
+            exporter.allows_script(p.spec.model) for p in (before, after)
+        ):
+            due.append((each, {"before": before, "after": after}))
+    pool.install_all(place.spec.environment for _, places in due for place in places.values())
+    printed = {e.key: e.printed for e in pool.journal.earlier if isinstance(e, ScriptRan)}
+    for each, places in due:
+        if not any(pool.records[place.spec.environment.name].problem for place in places.values()):
+            _start(engine, _write(engine, exporter, each, places), places, printed)
+    pool.scheduler.run()
+    run.scripts.sort(key=lambda script: script.name)
+
+
+def _write(
+    engine: Engine, exporter: Exporter, comparison: Comparison, places: dict[str, Place]
+) -> Script:
+    metric, cells = METRICS[comparison.metric], engine.run.by_side()
+    old, new = (cells[side.run, side.cell] for side in (comparison.before, comparison.after))
+    size, model = metric.script_size(comparison, new), places["after"].spec.model
+    plain = re.sub(r"\W+", "-", model.name, flags=re.ASCII).strip("-")[:40].strip("-")
+    name = (
+        f"repro-{plain}-{digest(old.measurement_id, new.measurement_id, metric.name, size)[:6]}.py"
+    )
+    sides = {label: _side(engine, exporter, place, metric, size) for label, place in places.items()}
+    files = {Path(path) for path in new.imports} - {model.file}
+    folder = engine.environments.matrix.folder
+    needs = [
+        f"the file {public_name(f, folder)}"
+        for f in sorted(files)
+        if f.is_relative_to(folder) or f.suffix == ".py"
+    ]
+    for side in sides.values():
+        record = side.environment
+        needs += [f"a value for ${key}" for key in record.variables if key not in side.variables]
+        needs += [f"{key} from {place}" for key, place in record.sources().items() if "<" in place]
+        needs += [f"{key} on LD_LIBRARY_PATH" for key in record.cuda if key.endswith("_home")]
+    needs, source = list(dict.fromkeys(needs)), ""
+    if model.file:
+        with tokenize.open(model.file) as file:
+            source = file.read()
+    values = metric.side_value(comparison, old, new), metric.side_value(comparison, new, old)
+    finding = (
+        f"The {metric.title(new)} is {values[0]} in {old.id}, and {values[1]} in {new.id}, on a "
+        f"{new.device.upper()}. This runs {new.search} {size} in each."
+    )
+    comments = [finding, *(f"It also needs {need}." for need in needs)]
+    earlier = comparison.before.run if comparison.before.run != engine.run.id else ""
+    return Script(
+        before=CellReference(run=earlier, cell=old.id),
+        after=new.id,
+        metric=metric.name,
+        name=name,
+        text=assemble(name, comments, source, sides),
+        needs=needs,
+    )
+
+
+def _side(
+    engine: Engine, exporter: Exporter, place: Place, metric: Metric, size: int
+) -> ScriptSide:
+    name, meter = place.spec.environment.name, place.meter
+    runner, private = engine.environments.runners[name], engine.environments.records[name]
+    record = exporter.export(private)
+    variables = attempt_variables(metric, meter, 1)
+    variables |= framework_variables(runner.installed, runner.device)
+    if meter.device == "gpu":
+        variables |= runner.framework.switch_variables(runner.switches, record.packages)
+    else:
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+        # Its default depends on the processor, and it moves the peak by up to a third.
+        if onednn := record.facts.get("oneDNN"):
+            variables["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn == "on"))
+    variables |= dict(record.variables.items() & private.variables.items())
+    request = runner.request(place.spec.model, meter, Attempt(size, metric.name))
+    limit = None if metric.follows_memory or metric.runs_alone else meter.resident_limit
+    return ScriptSide(record, request, variables, limit)
+
+
+def _start(engine: Engine, script: Script, places: dict[str, Place], known: dict[str, str]) -> None:
+    pool, metric = engine.environments, METRICS[script.metric]
+    printed: dict[str, str] = {}
+
+    def take(side: str, result: str) -> None:
+        printed[side] = result
+        if len(printed) == len(places):
+            script.printed = {side: printed[side] for side in places}
+            before, after = (each.removeprefix("RESULT: ") for each in script.printed.values())
+            cell, threshold = engine.cells[script.after], engine.run.threshold
+            script.confirmed = metric.script_confirms(before, after, cell, threshold)
+            engine.run.scripts.append(script)
+            outcome = "reproduces" if script.confirmed else "does not reproduce, so is not offered"
+            pool.progress.finish(script.name, f"it {outcome}")
+
+    def on_end(side: str, log: str | None) -> None:
+        if log is not None:
+            pool.journal.keep_log(f"{script.name}-{side}", log)
+            if (result := _result(log)).startswith("RESULT"):
+                pool.journal.add(ScriptRan(key=digest(script.text, side), printed=result))
+            take(side, result)
+
+    pool.progress.update(script.name, "running it in both environments")
+    for side, place in places.items():
+        if result := known.get(digest(script.text, side)):
+            take(side, result)
+            continue
+        runner = pool.runners[place.spec.environment.name]
+        work = functools.partial(runner.script, script.text, side, place.spec.model, place.meter)
+        kind: Kind = "alone" if metric.runs_alone else "script"
+        pool.scheduler.submit(Job(kind, work, functools.partial(on_end, side)))
+
+
+def _result(log: str) -> str:
+    """Only what is recognised. An allocator may abort the process before the script can speak."""
+    if found := _RESULT.findall(log):
+        return f"RESULT: {found[-1]}"
+    if evidence := find_evidence(log):
+        return f"RESULT: out of memory: {evidence.recognised}"
+    errors = re.findall(r"^[\w.]*?(\w*(?:Error|Exception))\b", log, re.M)
+    return f"It ended with {errors[-1] if errors else 'no result'}."

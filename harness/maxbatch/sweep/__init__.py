@@ -1,1 +1,0 @@
-"""The one conductor: plans a run, resumes it, and schedules its trials."""

@@ -1,0 +1,75 @@
+"""What a worker is asked, and the events with which it answers. The parent imports this too."""
+
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
+
+
+class Request(NamedTuple):
+    device: str = "cpu"
+    framework: Optional[str] = None
+    pool_bytes: Optional[int] = None
+    threads: Optional[int] = None
+    switches: Dict[str, str] = {}
+    skip_allocator_retry: bool = False
+    command: Optional[List[str]] = None
+    model: Optional[str] = None  # with neither this nor a command, a test allocation
+    params: Dict[str, Any] = {}
+    loop: str = "run_steps"  # a function of loops.py
+    steps: int = 3  # an optimizer's state appears in the first, so the second is at full size
+    duration: float = 0
+    deadline: float = 0
+    most_growth: int = 0
+    turns: Optional[Tuple[int, int, bool]] = None  # the pipes to take and give, and who is first
+    channel: int = 0
+
+
+class Started(NamedTuple):
+    facts: Dict[str, str]
+
+
+class FileUsed(NamedTuple):
+    path: str
+    use: str  # code, read or written
+    digest: str = ""  # none for a file that is not there
+
+
+class Ready(NamedTuple):
+    baseline: int  # the resident memory that the imports took
+
+
+class Sample(NamedTuple):
+    at: float
+    resident: int
+    pool: Optional[int]
+
+
+class Done(NamedTuple):
+    result: str = "fits"  # as a reproduction script prints it
+    step_seconds: List[float] = []
+    first_peak: Optional[int] = None
+    pool_peak: Optional[int] = None
+    pool_used: Optional[bool] = None
+    resident_peak: Optional[int] = None
+    settings: Dict[str, str] = {}
+    libraries: List[str] = []
+
+
+class Raised(NamedTuple):
+    causes: List[str]
+    summary: str = ""  # the error's type, or the whole of one that the worker worded
+    frames: List[Tuple[str, int, str]] = []  # file, line and source
+    libraries: List[str] = []
+
+
+class Exited(NamedTuple):
+    """A command has ended."""
+
+    code: int
+    seconds: float
+    high_water: int  # its file pages are in it
+
+
+Event = Union[Started, FileUsed, Ready, Sample, Done, Raised, Exited]
+
+
+class WorkerError(Exception):
+    """Its text is the worker's own, and so may be published."""
