@@ -37,6 +37,8 @@ PASTINGS = {
         wrapped("\n" + text).replace("\n", "\r\n2026-01-02T03:04:05.6789012Z ").encode()
     ),
     "powershell": lambda text: wrapped(text).replace("\n", "\r\n").encode("utf-16"),
+    "big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "notepad": lambda text: text.encode("utf-8-sig"),
     "latin-1": lambda text: f"café\n{text}".encode("latin-1", "replace"),
 }
 

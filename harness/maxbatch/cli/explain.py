@@ -1,12 +1,12 @@
 """maxbatch explain. Nothing that it imports needs Linux."""
 
+import codecs
 import functools
 import itertools
 import json
 from typing import Any, BinaryIO
 
 import click
-import webencodings
 
 from maxbatch.errors import UserError
 from maxbatch.oom.explain import Explanation, explain
@@ -23,7 +23,8 @@ def command(log: BinaryIO, as_json: bool) -> None:
     if not (first := log.read(MIB)):
         raise UserError(f"{log.name} is empty. Frameworks log to standard error: add 2>&1.")
     chunks = itertools.chain([first], iter(functools.partial(log.read, MIB), b""))
-    found = explain(webencodings.iter_decode(chunks, "utf-8")[0])
+    wide = first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
+    found = explain(codecs.iterdecode(chunks, "utf-16" if wide else "utf-8-sig", "replace"))
     click.echo(json.dumps(_fields(found), indent=1) if as_json else "\n".join(_lines(found)))
 
 
