@@ -88,6 +88,13 @@ def test_parameters_get_their_types_and_variables_stay_text(work):
     assert matrix.environments["b"].pin("tensorflow").version == "2.20"
 
 
+def test_a_tag_keeps_text_and_a_later_anchor_takes_over_its_name(work):
+    work.write("any.py", "def build(batch, **params): ...")
+    params = "{a: !!str 1, b: &n 2, c: &n 3, d: *n}"
+    matrix = load(work, f"{ENVIRONMENTS}models:\n  m: {{use: any.py, params: {params}}}\n---\n")
+    assert matrix.models["m"].params == {"a": "1", "b": 2, "c": 3, "d": 3}
+
+
 def test_a_default_tells_a_parameters_type_whatever_the_quotes(work):
     work.write("typed.py", "def build(batch, size=1, freeze=True, *, tag='a'): ...")
     models = """models:
@@ -148,6 +155,10 @@ def test_names_show_neither_paths_nor_secrets(work):
         (f"{MODELS}environments:\n\ta: {{}}", 4, "not tabs"),
         (f"{ENVIRONMENTS}{MODELS}---\ndevice: cpu", 5, "second document"),
         (f"{ENVIRONMENTS}models: &m {{m: *m}}", 3, "no finished &anchor"),
+        (f"{ENVIRONMENTS}models: *m", 3, "no finished &anchor"),
+        (f"{ENVIRONMENTS}{MODELS}[a]: b", 5, "plain text"),
+        (f"{ENVIRONMENTS}models:\n  <<: text", 4, "takes a mapping"),
+        ("environments:\n  a: &a {keras: 3.0.0}\nmodels:\n  m: *a", 4, "keras"),
         (ENVIRONMENTS, 1, "'models' is missing"),
         ("", 1, "a matrix is a mapping"),
     ],
@@ -169,6 +180,7 @@ def test_a_mistake_exits_2_with_one_line_and_installs_nothing(work):
 
 TEN = "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]"
 BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]\n" for n in range(1, 12))
+CHAIN = "".join(f"k{n}: &k{n} [*k{n - 1}]\n" for n in range(1, 99))
 PRODUCT = "environments:\n  a:\n    env:\n" + "".join(f"      V{n}: {TEN}\n" for n in range(30))
 
 
@@ -178,6 +190,8 @@ PRODUCT = "environments:\n  a:\n    env:\n" + "".join(f"      V{n}: {TEN}\n" for
         pytest.param("#" * 2 * MIB, "larger than 1 MiB", id="size"),
         pytest.param("k0: &k0 x\n" + BOMB, "50,000 values", id="aliases"),
         pytest.param("a: " + "[" * 500_000, "nest", id="depth"),
+        pytest.param("a: [" + "0," * 500_000 + "]", "50,000 values", id="values"),
+        pytest.param("k0: &k0 x\n" + CHAIN, "nest", id="depth by aliases"),
         pytest.param(PRODUCT + MODELS, "limit is 10,000", id="cells"),
     ],
 )

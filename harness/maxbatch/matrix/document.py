@@ -1,10 +1,9 @@
 """Reads YAML as text, lists and mappings, and remembers the line of each.
 
 PyYAML's own loaders would read `2.10` as 2.1, let a repeated key win in silence, and expand aliases
-without limit, so this builds the tree from the parser's events.
+without limit, so this takes its nodes and makes the values itself.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -49,7 +48,7 @@ def read_document(path: Path) -> Document:
         raise UserError(f"{path} is larger than {show_bytes(MAX_BYTES)}, the limit for a matrix.")
     document = Document(str(path), lines={(): 1})
     try:
-        _Builder(document, yaml.parse(content, yaml.CSafeLoader)).build()
+        _Reader(content, document).read()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         raise UserError(
@@ -62,76 +61,76 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
+    """The composer is the one in Python, since deep nesting overflows the stack of the one in C."""
 
+    DEFAULT_SCALAR_TAG = ""  # type: ignore[misc]  # leaves a tag only where one was written
 
-class _Builder:
-    def __init__(self, document: Document, events: Iterator[Any]) -> None:
-        self._document = document
-        self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._count = 0
+    def __init__(self, content: bytes, document: Document) -> None:
+        yaml.CBaseLoader.__init__(self, content)
+        self.anchors, self._document = {}, document
+        self._depth = self._count = 0
+        self._sizes: dict[Any, int] = {}  # how many values each node expands to
 
-    def build(self) -> None:
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                data = self._value(next(self._events), ())
-                if data is not None and self._document.data is not None:
-                    self._fail(event, "a second document starts here. Remove the '---'.")
-                if data is not None:
-                    self._document.data = data
+    def read(self: Any) -> None:
+        while self.check_node():
+            start = self.peek_event()
+            if (data := self._value(self.get_node(), ())) is not None:
+                if self._document.data is not None:
+                    self._fail(start, "a second document starts here. Remove the '---'.")
+                self._document.data = data
 
-    def _fail(self, event: Any, message: str) -> NoReturn:
-        raise UserError(f"{self._document.name}:{_line(event)}: {message}")
+    def _fail(self, at: Any, message: str) -> NoReturn:
+        raise UserError(f"{self._document.name}:{at.start_mark.line + 1}: {message}")
 
-    def _spend(self, event: Any, count: int) -> None:
-        self._count += count
+    def compose_node(self: Any, parent: Any, index: Any) -> Any:
+        event, before = self.peek_event(), self._count
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets a later anchor take over a name
+        elif self.anchors.get(event.anchor) not in self._sizes:
+            self._fail(event, f"*{event.anchor} names no finished &anchor above it.")
+        is_key = isinstance(parent, yaml.MappingNode) and index is None
+        self._count += self._sizes.get(self.anchors.get(event.anchor), 0 if is_key else 1)
         if self._count > MAX_VALUES:
             self._fail(event, f"more than {MAX_VALUES:,} values with aliases expanded, the limit.")
+        self._check_depth(event, self._depth)
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        self._sizes[node] = max(self._count - before, 1)
+        return node
 
-    def _value(self, event: Any, where: Where) -> Any:
-        if len(where) > MAX_DEPTH:
-            self._fail(event, f"nested more than {MAX_DEPTH} deep, the limit.")
-        value: Any
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                self._fail(event, f"*{event.anchor} names no finished &anchor above it.")
-            value, count = self._anchors[event.anchor]
-            self._spend(event, count)
-            return value
-        before = self._count
-        self._spend(event, 1)
-        if isinstance(event, yaml.MappingStartEvent):
-            value = self._mapping(where)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = self._sequence(where)
-        elif event.style or event.tag:
-            value = event.value
-        else:
-            value = None if event.value in ("", "~", "null") else Plain(event.value)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._count - before
-        return value
+    def _check_depth(self, at: Any, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            self._fail(at, f"nested more than {MAX_DEPTH} deep, the limit.")
 
-    def _sequence(self, where: Where) -> list[Any]:
-        items: list[Any] = []
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            self._document.lines[*where, len(items)] = _line(event)
-            items.append(self._value(event, (*where, len(items))))
-        return items
+    def _value(self, node: Any, where: Where) -> Any:
+        self._check_depth(node, len(where))  # aliases can nest deeper than the text does
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, where)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._child(item, item, (*where, n)) for n, item in enumerate(node.value)]
+        if node.style or node.tag:
+            return node.value
+        return None if node.value in ("", "~", "null") else Plain(node.value)
 
-    def _mapping(self, where: Where) -> dict[str, Any]:
+    def _child(self, start: Any, node: Any, where: Where) -> Any:
+        lines = self._document.lines
+        # What an alias brings in was written further up, and is blamed on the place that uses it.
+        lines[where] = max(start.start_mark.line + 1, lines[where[:-1]])
+        return self._value(node, where)
+
+    def _mapping(self, node: Any, where: Where) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            if not isinstance(event, yaml.ScalarEvent):
-                self._fail(event, "a key must be plain text.")
-            key = event.value
-            if key in own:
-                first = self._document.lines[*where, key]
-                self._fail(event, f"'{key}' repeats line {first}. Remove or rename one of them.")
-            self._document.lines[*where, key] = _line(event)
-            own[key] = self._value(next(self._events), (*where, key))
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                self._fail(key, "a key must be plain text.")
+            if key.value in own:
+                first = self._document.lines[*where, key.value]
+                self._fail(
+                    key, f"'{key.value}' repeats line {first}. Remove or rename one of them."
+                )
+            own[key.value] = self._child(key, value, (*where, key.value))
         merged = own.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
