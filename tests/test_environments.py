@@ -3,14 +3,17 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.install import check_pins
+from maxbatch.environments.inventory import take_inventory
 from maxbatch.environments.tensorflow import distribution, era
-from support import wait_for
+from support import HERE, wait_for
+from tiny_index import make_wheel
 
 MODEL = """
 import lib
@@ -112,6 +115,151 @@ def test_a_half_finished_install_is_built_again(work, index):
     shutil.rmtree(folder / "lib")
     assert "incomplete" in work.run("env", "list")
     assert work.sweep().cell("m@a")["status"] == "at_limit"
+
+
+def lose_package(folder):
+    for path in folder.glob("lib/*/site-packages/lib-*"):
+        shutil.rmtree(path)
+    lose_file(folder)
+
+
+def lose_file(folder):
+    next(folder.rglob("lib.py")).unlink()
+
+
+def empty_file(folder):
+    """In place, which also empties any copy in uv's cache that it is linked to."""
+    next(folder.rglob("lib.py")).write_text("")
+
+
+def lose_python(folder):
+    (folder / "bin/python").unlink()
+
+
+@pytest.mark.parametrize("entry", ["{packages: {lib: 1.10.0}}", "{project: app}"])
+def test_a_damaged_environment_is_built_again_at_once(work, index, entry):
+    work.variables["UV_LINK_MODE"] = "hardlink"
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["lib==1.10.0"]'
+    app = work.write("app/pyproject.toml", project).parent
+    subprocess.run(["uv", "lock", "-q"], cwd=app, env=work.variables, check=True)
+    matrix(work, f"a: {entry}")
+    work.run("env", "build", "m.yaml")
+    (folder,) = built(work)
+    for damage in (lose_package, lose_file, lose_python, empty_file):
+        damage(folder)
+        work.run("env", "build", "m.yaml")
+        check = [folder / "bin/python", "-Bc", "import lib; print(lib.MIB)"]
+        assert subprocess.check_output(check) == b"6\n", damage.__name__
+
+
+def test_lost_bytecode_and_added_files_are_no_damage(work, index):
+    matrix(work, "a: {packages: {lib: 1.10.0}}")
+    work.run("env", "build", "m.yaml")
+    (folder,) = built(work)
+    next(folder.rglob("lib.*.pyc")).unlink()
+    (folder / "added").touch()
+    work.run("env", "build", "m.yaml")
+    assert (folder / "added").exists()
+
+
+def test_a_damaged_manifest_or_resolution_counts_as_none(work, index):
+    matrix(work, "a: {packages: {lib: 1.10.0}}")
+    work.run("env", "build", "m.yaml")
+    (folder,) = built(work)
+    (resolution,) = folder.parent.parent.glob("resolutions/*.json")
+    manifest, stored = folder / "maxbatch.json", resolution.read_bytes()
+    mistyped = json.dumps(json.loads(manifest.read_bytes()) | {"packages": [1]}).encode()
+    contents = [b"", b"\xff{", b"[]", b"{}", mistyped, stored.replace(b"1.10.0", b"9.10.0")]
+    for content in contents:
+        manifest.write_bytes(content)
+        resolution.write_bytes(content)
+        work.run("env", "build", "m.yaml")
+        assert json.loads(manifest.read_bytes())["packages"]["lib"] == "1.10.0"
+        assert resolution.read_bytes() == stored
+    for number, content in enumerate(contents):
+        (folder.parent / str(number)).mkdir()
+        (folder.parent / str(number) / manifest.name).write_bytes(content)
+    (folder.parent / "odd" / manifest.name).mkdir(parents=True)
+    assert work.run("env", "list").count("incomplete") == 7
+    assert "Removed 7 environments, kept 1" in work.run("env", "prune")
+    assert built(work) == [folder]
+
+
+def ask(work, code):
+    """In a new process, since pip's settings are read once in each."""
+    start = "from pathlib import Path\nfrom maxbatch.environments.listing import list_releases\n"
+    return work.run("-c", start + code, program=[sys.executable]).splitlines()
+
+
+LIST = "print(*list_releases('lib', Path.cwd()))"
+
+
+def test_pips_files_and_variables_rank_as_they_do_in_pip(work, index):
+    del work.variables["UV_DEFAULT_INDEX"]
+    empty = work.folder.as_uri()
+    # The file that wins is the first by name, and 'pip config list' would show it first.
+    work.write("z/pip/pip.conf", f"[global]\nindex-url = {empty}")
+    first = work.write("a.conf", f"[global]\nindex-url = {index.url}\nextra-index-url =")
+    work.variables |= {"XDG_CONFIG_DIRS": str(work.folder / "z"), "PIP_CONFIG_FILE": str(first)}
+    assert ask(work, LIST) == ["1.10.0 1.10.1 2.0.0"]
+    work.variables["PIP_INDEX_URL"] = empty
+    assert ask(work, LIST) == [""]
+    first.write_text("not a configuration")
+    matrix(work, "a: {packages: {lib: 1.10.0}}")
+    assert "pip cannot read its settings" in work.run("env", "build", "m.yaml", code=2)
+    work.run("check", "m.yaml")
+    matrix(work, f"a: {{{HERE}}}")
+    work.run("env", "build", "m.yaml")
+
+
+@pytest.mark.parametrize("where", ["variable", "file"])
+def test_releases_come_from_a_named_index_with_its_login(work, index, where):
+    index.login = "robot:open sesame"
+    work.variables |= {
+        "UV_DEFAULT_INDEX": work.folder.as_uri(),
+        "UV_INDEX_IN_HOUSE_USERNAME": "robot",
+        "UV_INDEX_IN_HOUSE_PASSWORD": "open sesame",
+    }
+    if where == "file":
+        work.write("uv.toml", f'[[index]]\nname = "in-house"\nurl = "{index.url}"')
+    else:
+        work.variables["UV_INDEX"] = f"in-house={index.url}"
+    assert ask(work, LIST) == ["1.10.0 1.10.1 2.0.0"]
+
+
+def test_releases_come_from_a_folder_of_wheels(work, index):
+    name, content = make_wheel("lib", "3.0.0")
+    work.write("../uv.toml", 'no-index = true\nfind-links = ["my wheels"]')
+    work.write(f"../my wheels/{name}", "").write_bytes(content)
+    assert ask(work, LIST) == ["3.0.0"]
+
+
+@pytest.mark.parametrize(
+    ("call", "summary"),
+    [
+        ("list_releases('lib', Path.cwd())", "The index did not list lib."),
+        (
+            "compile_as_of(None, folder=Path.cwd(), requirements=['lib'])",
+            "uv could not resolve its packages.",
+        ),
+    ],
+)
+def test_a_summary_leaves_the_index_and_its_words_to_the_detail(work, index, call, summary):
+    index.down = True
+    code = f"from maxbatch.environments.uv import compile_as_of\ntry: {call}\n"
+    lines = ask(work, code + "except Exception as e: print(e.summary, repr(e.detail), sep='\\n')")
+    assert lines[0] == summary
+    assert "503" in lines[1]
+
+
+@pytest.mark.parametrize("script", ["", "#!/bin/sh\necho $0", "#!/bin/sh\necho $0 >&2; exit 1"])
+def test_a_summary_leaves_an_interpreters_path_to_the_detail(work, script):
+    python = work.write("python", script)
+    python.chmod(0o755)
+    with pytest.raises(UnavailableError) as raised:
+        take_inventory(python)
+    assert raised.value.summary == "Its interpreter does not answer as Python 3.6 or later would."
+    assert str(python) in raised.value.detail
 
 
 def test_two_sweeps_share_one_build_and_pruning_spares_it(work, index):

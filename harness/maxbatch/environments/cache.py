@@ -1,23 +1,38 @@
 """Built environments, kept under the digest of what they contain.
 
-A folder counts only once it has its manifest, which is written last. Builders take one lock and
-users share another, so a build happens once and nothing in use is pruned.
+A folder counts only while it has its manifest, which is written last, and every file listed there.
+Builders take one lock and users share another, so a build happens once and none in use is pruned.
 """
 
 import contextlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from maxbatch import paths
 from maxbatch.locks import lock, machine_lock
 from maxbatch.results.store import write_whole
 
 MANIFEST = "maxbatch.json"
+
+
+class Manifest(BaseModel):
+    packages: dict[str, str]
+    python: str = ""
+    sizes: dict[str, int] = {}  # of each file but bytecode
+
+
+@dataclass(frozen=True)
+class Build:
+    folder: Path
+    lock_fds: tuple[int]
+    afresh: bool  # a file was altered, and so was any copy in uv's cache that it was linked to
 
 
 @dataclass(frozen=True)
@@ -29,11 +44,28 @@ class Entry:
     last_used: datetime
 
     def size(self) -> int:
-        return sum(
-            Path(folder, name).lstat().st_size
-            for folder, _, names in os.walk(self.folder)
-            for name in names
-        )
+        return sum(os.lstat(file).st_size for file in _files(self.folder))
+
+
+def _files(folder: Path) -> Iterator[str]:
+    return (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
+
+
+def _sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
+    """Of those that exist. A link to a Python that has been removed does not."""
+    files = ((name, f"{folder}/{name}") for name in names)  # Path is slow for this many
+    return {name: os.lstat(file).st_size for name, file in files if os.access(file, os.F_OK)}
+
+
+def _inspect(folder: Path) -> tuple[Manifest | None, bool]:
+    """The manifest, if the folder is still as it was built, and whether any file was altered."""
+    try:
+        manifest = Manifest.model_validate(json.loads((folder / MANIFEST).read_bytes()))
+        found = _sizes(folder, manifest.sizes)
+    except (OSError, ValueError):
+        return None, False
+    whole = found and found == manifest.sizes
+    return manifest if whole else None, not found.items() <= manifest.sizes.items()
 
 
 def _root() -> Path:
@@ -44,24 +76,30 @@ def _lock_file(key: str, purpose: str) -> Path:
     return paths.cache() / "locks" / f"{key}.{purpose}"
 
 
+def ensure_built(folder: Path, build: Callable[[Build], Manifest]) -> None:
+    """`build` fills the folder, unless it is whole already."""
+    with lock(_lock_file(folder.name, "build")) as lock_fd:
+        manifest, altered = _inspect(folder)
+        if not manifest:
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                with machine_lock():
+                    manifest = build(Build(folder, (lock_fd,), altered))
+                files = (file for file in _files(folder) if not file.endswith(".pyc"))
+                manifest.sizes = _sizes(folder, (f.removeprefix(f"{folder}/") for f in files))
+                write_whole(folder / MANIFEST, json.dumps(dict(manifest)))
+            except Exception:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
+        (folder / MANIFEST).touch()
+
+
 @contextlib.contextmanager
-def lease(
-    key: str, build: Callable[[Path, int], dict[str, object]], needs: str = "bin/python"
-) -> Iterator[Path]:
-    """Yield the environment's folder. `build` fills it, given a lock, and returns its manifest."""
-    folder = _root() / key
+def lease(key: str, build: Callable[[Build], Manifest]) -> Iterator[Path]:
+    """Yield the environment's folder, which is safe from pruning until the block ends."""
     with lock(_lock_file(key, "use"), shared=True):
-        with lock(_lock_file(key, "build")) as lock_fd:
-            if not ((folder / MANIFEST).exists() and (folder / needs).exists()):
-                _delete(folder)
-                try:
-                    with machine_lock():
-                        write_whole(folder / MANIFEST, json.dumps(build(folder, lock_fd)))
-                except Exception:
-                    _delete(folder)
-                    raise
-            (folder / MANIFEST).touch()
-        yield folder
+        ensure_built(_root() / key, build)
+        yield _root() / key
 
 
 def has(key: str) -> bool:
@@ -70,14 +108,12 @@ def has(key: str) -> bool:
 
 def entries() -> list[Entry]:
     found = []
-    for folder in _root().glob("*"):
-        manifest = folder / MANIFEST
+    for folder in _root().glob("*/"):
+        manifest = _inspect(folder)[0]
+        held, stamp = (manifest, folder / MANIFEST) if manifest else (Manifest(packages={}), folder)
         with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
-            complete = manifest.exists()
-            data = json.loads(manifest.read_bytes()) if complete else {}
-            used = datetime.fromtimestamp((manifest if complete else folder).stat().st_mtime, UTC)
-            python, packages = data.get("python", ""), data.get("packages", {})
-            found.append(Entry(folder, complete, python, packages, used))
+            used = datetime.fromtimestamp(stamp.stat().st_mtime, UTC)
+            found.append(Entry(folder, bool(manifest), held.python, held.packages, used))
     return sorted(found, key=lambda entry: entry.last_used, reverse=True)
 
 
@@ -85,12 +121,7 @@ def remove(key: str) -> bool:
     """False when a sweep is using it."""
     try:
         with lock(_lock_file(key, "use"), wait=False), lock(_lock_file(key, "build"), wait=False):
-            _delete(_root() / key)
+            shutil.rmtree(_root() / key, ignore_errors=True)
     except BlockingIOError:
         return False
     return True
-
-
-def _delete(folder: Path) -> None:
-    (folder / MANIFEST).unlink(missing_ok=True)  # first, so that half a folder never counts
-    shutil.rmtree(folder, ignore_errors=True)

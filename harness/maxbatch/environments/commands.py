@@ -39,8 +39,10 @@ def run(
     folder: Path | None = None,
     given: str = "",
     lock_fds: Sequence[int] = (),
+    failure: str = "",
 ) -> str:
     """Return the program's output. It inherits the locks in `lock_fds`, in case it outlives us."""
+    failure = failure or f"{Path(arguments[0]).name} failed."
     try:
         process = subprocess.Popen(
             arguments,
@@ -54,18 +56,18 @@ def run(
             errors="replace",
         )
     except OSError as error:
-        raise UnavailableError(str(error)) from None
+        raise UnavailableError(failure, str(error)) from None
     with process:
         try:
-            output, errors = _finish(process, given)
+            output, errors = _finish(process, given, failure)
         finally:
             process.kill()
     if process.returncode:
-        raise UnavailableError(errors.strip() or f"{arguments[0]} exited {process.returncode}.")
+        raise UnavailableError(failure, errors.strip() or f"It exited with {process.returncode}.")
     return output
 
 
-def _finish(process: subprocess.Popen[str], given: str | None) -> tuple[str, str]:
+def _finish(process: subprocess.Popen[str], given: str | None, failure: str) -> tuple[str, str]:
     stop, deadline = getattr(_thread, "stop", None), time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         if stop and stop.is_set():
@@ -73,4 +75,4 @@ def _finish(process: subprocess.Popen[str], given: str | None) -> tuple[str, str
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.communicate(given, timeout=0.2)
         given = None
-    raise UnavailableError(f"It was still running after {TIMEOUT_SECONDS} s.")
+    raise UnavailableError(f"{failure} It was still running after {TIMEOUT_SECONDS} s.")

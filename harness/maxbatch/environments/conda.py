@@ -14,7 +14,7 @@ def install(specs: Sequence[str], prefix: Path, what: str) -> dict[str, str]:
     try:
         return asyncio.run(_install(specs, prefix))
     except Exception as error:  # rattler's errors share no narrower base
-        raise UnavailableError(f"conda-forge did not give {what}: {error}") from None
+        raise UnavailableError(f"conda-forge did not give {what}.", str(error)) from None
 
 
 async def _install(specs: Sequence[str], prefix: Path) -> dict[str, str]:

@@ -1,9 +1,9 @@
 """The way in: gives each environment of a matrix, ready to run trials."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -17,10 +17,10 @@ from maxbatch.environments.indexes import index_identity
 from maxbatch.environments.install import check_pins, install_lock, install_project
 from maxbatch.environments.inventory import Inventory, take_inventory
 from maxbatch.environments.libraries import Libraries, provide_libraries
+from maxbatch.environments.locked import CONTENT, LockedPackage, content_digest, local_path
 from maxbatch.environments.pythons import find_python, wanted_python
 from maxbatch.environments.resolution_cache import resolve_once
 from maxbatch.environments.resolve import Lock, Resolver, versions
-from maxbatch.environments.sources import content_digest, local_path
 from maxbatch.environments.uv import uv
 from maxbatch.frameworks import framework_named
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
@@ -49,7 +49,7 @@ class InstalledEnvironment:
         return self.framework == "tensorflow" and Version(found or version) < Version(version)
 
 
-@contextlib.contextmanager
+@contextmanager
 def ensure_environment(
     matrix: Matrix,
     spec: EnvironmentSpec,
@@ -68,35 +68,27 @@ def ensure_environment(
         if device == "gpu" and packages:
             cuda.plan(spec, packages, card)
 
-    if spec.interpreter:
-        inventory = take_inventory(spec.interpreter)
-        found = InstalledEnvironment(
-            spec.interpreter, inventory, _frozen(inventory), files=inventory.files
-        )
-        source: contextlib.AbstractContextManager[InstalledEnvironment] = contextlib.nullcontext(
-            found
-        )
-    elif spec.project:
-        source = _project(spec.project, spec.python)
-    else:
-        asked = tensorflow.asked_version(spec) or ""
-        check({"tensorflow": asked} if re.match(r"\d+\.\d", asked) else {})
-        python = find_python(str(wanted_python(spec)))
-        family = [other for other in matrix.environments.values() if other.family == spec.family]
-        family = [spec if other.name == spec.name else other for other in family]
-        if spec.lock is None:
-            lock = resolve_once(Resolver(matrix.folder, device, now), spec, family, python)
+    with ExitStack() as stack:
+        if spec.interpreter:
+            ready = _as_found(spec.interpreter)
+        elif spec.project:
+            ready = _project(spec.project, spec.python, stack)
         else:
-            lock = Lock(spec.lock, None)
-        check(versions(lock.lines))
-        source = _locked(matrix, python, lock, shared)
-    with contextlib.ExitStack() as stack:
-        ready = stack.enter_context(source)
+            asked = tensorflow.asked_version(spec) or ""
+            check({"tensorflow": asked} if re.match(r"\d+\.\d", asked) else {})
+            python = find_python(str(wanted_python(spec)))
+            family = [each for each in matrix.environments.values() if each.family == spec.family]
+            family = [spec if other.name == spec.name else other for other in family]
+            if spec.lock is None:
+                lock = resolve_once(Resolver(matrix.folder, device, now), spec, family, python)
+            else:
+                lock = Lock(spec.lock, None)
+            check(versions(lock.lines))
+            ready = _locked(matrix.folder, python, lock, shared, stack)
         ready = replace(ready, framework=_framework(spec, ready.inventory))
         if device == "gpu":
             plan = cuda.plan(spec, ready.inventory.packages, card)
-            libraries = provide_libraries(spec, plan, ready.inventory, stack)
-            ready = replace(ready, cuda=libraries)
+            ready = replace(ready, cuda=provide_libraries(spec, plan, ready.inventory, stack))
         yield ready
 
 
@@ -109,12 +101,13 @@ def _framework(spec: EnvironmentSpec, inventory: Inventory) -> str | None:
     return backend
 
 
-def _frozen(inventory: Inventory) -> str:
-    return "".join(f"{name}=={version}\n" for name, version in sorted(inventory.packages.items()))
+def _as_found(python: Path, files: str = "") -> InstalledEnvironment:
+    inventory = take_inventory(python)
+    lock = "".join(f"{name}=={version}\n" for name, version in sorted(inventory.packages.items()))
+    return InstalledEnvironment(python, inventory, lock, files=files or inventory.files)
 
 
-@contextlib.contextmanager
-def _project(project: Path, version: str | None) -> Iterator[InstalledEnvironment]:
+def _project(project: Path, version: str | None, leases: ExitStack) -> InstalledEnvironment:
     if version:
         python = find_python(version)
     else:
@@ -122,48 +115,37 @@ def _project(project: Path, version: str | None) -> Iterator[InstalledEnvironmen
     files = [file_digest(project / name) for name in ("uv.lock", "pyproject.toml")]
     key = private_digest(python, project.resolve(), files)
     build = functools.partial(install_project, python=python, project=project)
-    with cache.lease(key, build) as folder:
-        inventory = take_inventory(folder / "bin/python")
-        yield InstalledEnvironment(folder / "bin/python", inventory, _frozen(inventory), files=key)
+    return _as_found(leases.enter_context(cache.lease(key, build)) / "bin/python", key)
 
 
-@contextlib.contextmanager
 def _locked(
-    matrix: Matrix, python: Path, lock: Lock, shared: Collection[str] | None
-) -> Iterator[InstalledEnvironment]:
-    described = [_describe(line, matrix.folder) for line in lock.lines if not line.startswith("--")]
-    key = private_digest(
-        python,
-        described,
-        index_identity(matrix.folder),
-        [line for line in lock.lines if line.startswith("--")],
-    )
-    build = functools.partial(install_lock, python=python, lines=lock.lines, folder=matrix.folder)
-    with contextlib.ExitStack() as stack:
-        if shared is not None and not cache.has(key):
-            key, build = f"{key}-once", functools.partial(build, shared=shared)
-            stack.callback(cache.remove, key)
-        folder = stack.enter_context(cache.lease(key, build))
-        inventory = take_inventory(folder / "bin/python")
-        check_pins(lock.lines, inventory.packages)
-        # A source's commit or content, without its address, which may hold a password.
-        sources = [
-            private_digest(line) if line.startswith("-e ") else re.split(r"[@/#]", line)[-1]
-            for line in described
-            if "://" in line
-        ]
-        text = "".join(f"{line}\n" for line in described)
-        yield InstalledEnvironment(
-            folder / "bin/python", inventory, text, lock.as_of, digest(sources)
-        )
+    folder: Path, python: Path, lock: Lock, shared: Collection[str] | None, leases: ExitStack
+) -> InstalledEnvironment:
+    options = [line for line in lock.lines if line.startswith("--")]
+    described = [_describe(line, folder) for line in lock.lines if line not in options]
+    key = private_digest(python, described, index_identity(folder), options)
+    build = functools.partial(install_lock, python=python, lines=lock.lines, folder=folder)
+    if shared is not None and not cache.has(key):
+        key, build = f"{key}-once", functools.partial(build, shared=shared)
+        leases.callback(cache.remove, key)
+    python = leases.enter_context(cache.lease(key, build)) / "bin/python"
+    inventory = take_inventory(python)
+    check_pins(lock.lines, inventory.packages)
+    # A source's commit or content, without its address, which may hold a password.
+    sources = [
+        private_digest(line) if line.startswith("-e ") else re.split(r"[@/#]", line)[-1]
+        for line in described
+        if LockedPackage.parse(line).address
+    ]
+    text = "".join(f"{line}\n" for line in described)
+    return InstalledEnvironment(python, inventory, text, lock.as_of, digest(sources))
 
 
 def _describe(line: str, folder: Path) -> str:
     """An editable package is followed through the files that trials import from it."""
-    path = local_path(line, folder)
-    if path is None:
+    package = LockedPackage.parse(line)
+    if not (path := local_path(package.address, folder)):
         return line
     if line.startswith("-e "):
         return f"-e {path.as_uri()}"
-    name, named, _ = line.partition(" @ ")
-    return f"{name + named if named else ''}{path.as_uri()}  # content {content_digest(path)}"
+    return f"{line.removesuffix(package.address)}{path.as_uri()}{CONTENT}{content_digest(path)}"

@@ -1,40 +1,45 @@
 """The user's package index settings. uv reads its own; pip's apply where uv has none."""
 
-import configparser
+import functools
+import json
 import os
 import re
+import sys
+import threading
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
+from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.errors import UserError
 
-_UV_VARIABLES = (
-    "UV_INDEX",
-    "UV_DEFAULT_INDEX",
-    "UV_INDEX_URL",
-    "UV_EXTRA_INDEX_URL",
-    "UV_FIND_LINKS",
-    "UV_CONFIG_FILE",
-)
+_UV_VARIABLE = re.compile(r"UV_((DEFAULT_)?INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|CONFIG_FILE)")
 _UV_SETTING = re.compile(
     rb"^\s*(\[\[(tool\.uv\.)?index\]\]|(extra-)?index-url|no-index|find-links)", re.M
 )
-_PIP_OPTIONS = ("index-url", "extra-index-url", "find-links", "trusted-host", "no-index")
+# `pip config list` orders its files by name, so it does not say which of two settings wins.
+_ASK_PIP = """
+import json
+from pip._internal.commands import create_command
+print(json.dumps(vars(create_command("install").parse_args([])[0]), default=str))
+"""
+_PYPI = "https://pypi.org/simple"
+_asking = threading.Lock()
 
 
 def index_variables(folder: Path) -> dict[str, str]:
     """pip's settings as uv's variables, which keep a password out of the process list."""
     if _uv_settings(folder):
         return {}
-    pip = _pip_settings()
-    links = [link for link in pip["find-links"].split() if "://" in link or Path(link).exists()]
+    with _asking:
+        pip = _pip_settings()
     variables = {
-        "UV_INDEX_URL": pip["index-url"].strip(),
-        "UV_EXTRA_INDEX_URL": " ".join(pip["extra-index-url"].split()),
-        "UV_FIND_LINKS": ",".join(links),
-        "UV_INSECURE_HOST": " ".join(pip["trusted-host"].split()),
-        "UV_NO_INDEX": "1" if pip["no-index"].lower() in ("1", "true", "yes", "on") else "",
+        "UV_INDEX_URL": pip["index_url"].strip() if pip["index_url"] != _PYPI else "",
+        "UV_EXTRA_INDEX_URL": " ".join(pip["extra_index_urls"]),
+        "UV_FIND_LINKS": ",".join(x for x in pip["find_links"] if "://" in x or Path(x).exists()),
+        "UV_INSECURE_HOST": " ".join(pip["trusted_hosts"]),
+        "UV_NO_INDEX": "1" if pip["no_index"] else "",
     }
     if variables["UV_EXTRA_INDEX_URL"]:
         # pip takes the best version from all its indexes, and its users' settings count on that.
@@ -61,31 +66,14 @@ def uv_files(folder: Path) -> list[Path]:
 
 def _uv_settings(folder: Path) -> list[str]:
     found = [file.read_bytes().hex() for file in uv_files(folder)]
-    return found + [os.environ[name] for name in _UV_VARIABLES if os.environ.get(name)]
-
-
-def _pip_settings() -> dict[str, str]:
-    files = [
-        *(
-            Path(folder, "pip/pip.conf")
-            for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
-        ),
-        Path("/etc/pip.conf"),
-        Path("~/.pip/pip.conf").expanduser(),
-        platformdirs.user_config_path("pip") / "pip.conf",
-        *map(Path, filter(None, [os.environ.get("PIP_CONFIG_FILE")])),
+    return found + [
+        v for name, v in sorted(os.environ.items()) if v and _UV_VARIABLE.fullmatch(name)
     ]
-    settings: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for file in files if os.environ.get("PIP_CONFIG_FILE") != os.devnull else []:
-        parser = configparser.RawConfigParser()
-        try:
-            parser.read(file, encoding="utf-8-sig")
-        except (configparser.Error, UnicodeError):
-            raise UserError(f"{file} is not a valid pip configuration.") from None
-        for section in filter(parser.has_section, settings):
-            settings[section] |= {k.replace("_", "-"): v for k, v in parser.items(section)}
-    merged = settings["global"] | settings["install"]
-    return {
-        option: os.environ.get("PIP_" + option.upper().replace("-", "_"), merged.get(option, ""))
-        for option in _PIP_OPTIONS
-    }
+
+
+@functools.cache
+def _pip_settings() -> Any:
+    try:
+        return json.loads(run([sys.executable, "-Pc", _ASK_PIP], variables=os.environ))
+    except UnavailableError:
+        raise UserError("pip cannot read its settings. 'pip install --help' says why.") from None

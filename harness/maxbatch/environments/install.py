@@ -1,66 +1,66 @@
 """Fills a folder with an environment, and checks that it got what was locked."""
 
+import contextlib
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
-from maxbatch.environments.bytecode import borrow, compile_rest
-from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.cache import Build, Manifest
+from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.environments.inventory import take_inventory
-from maxbatch.environments.sources import local_path
-from maxbatch.environments.uv import uv, uv_pip
+from maxbatch.environments.locked import LockedPackage, local_path
+from maxbatch.environments.uv import uv
 
 
 def install_lock(
-    target: Path,
-    lock_fd: int,
+    build: Build,
     python: Path,
     lines: Sequence[str],
     folder: Path,
     shared: Collection[str] | None = None,
-) -> dict[str, object]:
+) -> Manifest:
     """With `shared`, it is for a trial or two: only those lines are worth keeping in uv's cache."""
-    uv("venv", "--no-project", "--python", python, target, lock_fds=[lock_fd])
+    uv("venv", "--no-project", "--python", python, build.folder, lock_fds=build.lock_fds)
+    packages = [LockedPackage.parse(line) for line in lines]
     # uv would reuse its build of a folder whose pyproject.toml has not changed.
-    refresh = ["--refresh"] if any(local_path(line, folder) for line in lines) else []
-    once = [line for line in lines if shared is not None and line not in shared and " " not in line]
-    for part, flags in (
-        ([line for line in lines if line not in once], refresh),
-        (once, ["--no-cache"]),
-    ):
+    refresh = ["--refresh"] if any(local_path(each.address, folder) for each in packages) else []
+    once = [p.line for p in packages if shared is not None and p.version and p.line not in shared]
+    kept = [line for line in lines if line not in once]
+    install = "install", "--no-deps", "--exclude-newer=false", f"--python={build.folder}", "-r-"
+    uncached = ["--no-cache"]
+    for part, flags in ((kept, uncached if build.afresh else refresh), (once, uncached)):
         if part:
-            arguments = "install", "--no-deps", "--exclude-newer=false", f"--python={target}"
-            uv_pip(*arguments, *flags, "-r-", folder=folder, requirements=part, lock_fds=[lock_fd])
-    return _finish(target, lock_fd, lines, bytecode=shared is None)
+            uv("pip", *install, *flags, folder=folder, requirements=part, lock_fds=build.lock_fds)
+    return _finish(build, lines, bytecode=shared is None)
 
 
-def install_project(target: Path, lock_fd: int, python: Path, project: Path) -> dict[str, object]:
-    place = {"UV_PROJECT_ENVIRONMENT": str(target)}
-    uv("sync", "--frozen", "--python", python, folder=project, lock_fds=[lock_fd], variables=place)
-    return _finish(target, lock_fd, ())
+def install_project(build: Build, python: Path, project: Path) -> Manifest:
+    place = {"UV_PROJECT_ENVIRONMENT": str(build.folder)}
+    flags = "--frozen", f"--python={python}", *(["--no-cache"] if build.afresh else [])
+    uv("sync", *flags, folder=project, lock_fds=build.lock_fds, variables=place)
+    return _finish(build, ())
 
 
-def _finish(
-    target: Path, lock_fd: int, lines: Sequence[str], *, bytecode: bool = True
-) -> dict[str, object]:
-    python = target / "bin" / "python"
+def _finish(build: Build, lines: Sequence[str], *, bytecode: bool = True) -> Manifest:
+    python = build.folder / "bin/python"
     inventory = take_inventory(python)
     check_pins(lines, inventory.packages)
     # cuDNN 8.6 asks for this name, which the wheel lacks, and so would take the host's.
-    for file in target.glob("lib/*/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.11.2"):
+    for file in build.folder.glob("lib/*/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.11.2"):
         file.with_name("libnvrtc.so").symlink_to(file.name)
-    borrow(target, inventory)
+    # Bytecode halves the time that a trial spends importing. uv's compiler fails on Python 3.6.
     if bytecode:
-        compile_rest(target, lock_fd)
-    return {"python": inventory.python, "packages": inventory.packages}
+        compileall = ("-Im", "compileall", "-qq", f"-j{min(len(os.sched_getaffinity(0)), 8)}")
+        with contextlib.suppress(UnavailableError):  # packages ship files for other Pythons
+            run([python, *compileall, build.folder / "lib"], variables={}, lock_fds=build.lock_fds)
+    return Manifest(packages=inventory.packages, python=inventory.python)
 
 
 def check_pins(lines: Sequence[str], packages: dict[str, str]) -> None:
-    for line in lines:
-        name, pinned, version = line.partition("==")
-        if not pinned or " " in line:
-            continue
-        found = packages.get(name)
-        if found is None or Version(found).public != Version(version).public:
-            raise UnavailableError(f"{line} was locked, but {found or 'nothing'} is installed.")
+    for pin in (each for each in map(LockedPackage.parse, lines) if each.version):
+        found = packages.get(pin.name)
+        if found is None or Version(found).public != Version(pin.version).public:
+            wanted = f"{pin.name}=={pin.version}"
+            raise UnavailableError(f"{wanted} was locked, but {found or 'nothing'} is installed.")

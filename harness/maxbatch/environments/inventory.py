@@ -19,8 +19,9 @@ class Inventory:
 
 def take_inventory(python: Path) -> Inventory:
     home = {"HOME": os.environ.get("HOME", "/"), "PATH": os.environ.get("PATH", os.defpath)}
-    answer = run([python, "-B", paths.WORKER / "inventory.py"], variables=home)
+    failure = "Its interpreter does not answer as Python 3.6 or later would."
+    answer = run([python, "-B", paths.WORKER / "inventory.py"], variables=home, failure=failure)
     try:
         return Inventory(**json.loads(answer.splitlines()[-1]))
     except (IndexError, TypeError, ValueError):
-        raise UnavailableError(f"{python} does not answer as Python 3.6 or later would.") from None
+        raise UnavailableError(failure, f"It is {python}.") from None

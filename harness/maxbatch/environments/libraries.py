@@ -52,7 +52,7 @@ def provide_libraries(
     outside = []
     if plan.conda:
         build = functools.partial(_install, specs=plan.conda)
-        outside.append(leases.enter_context(cache.lease(digest(plan.conda), build, needs="lib")))
+        outside.append(leases.enter_context(cache.lease(digest(plan.conda), build)))
     for key, home in (("cuda", spec.cuda_home), ("cudnn", spec.cudnn_home)):
         if home:
             library = "libcudart" if key == "cuda" else "libcudnn"
@@ -77,12 +77,13 @@ def provide_libraries(
     )
 
 
-def _install(target: Path, lock_fd: int, specs: list[str]) -> dict[str, object]:
+def _install(build: cache.Build, specs: list[str]) -> cache.Manifest:
+    target = build.folder
     packages = conda.install(specs, target, " with ".join(specs))
     (target / "nvvm/libdevice").mkdir(parents=True, exist_ok=True)  # the layout that XLA expects
     for file in target.glob("lib/libdevice*.bc"):
         (target / "nvvm/libdevice" / file.name).symlink_to(file)
-    return {"packages": packages}
+    return cache.Manifest(packages=packages)
 
 
 def driver_folders() -> list[Path]:

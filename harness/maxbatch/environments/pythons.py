@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from maxbatch import paths
-from maxbatch.environments import conda, tensorflow
+from maxbatch.environments import cache, conda, tensorflow
 from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.environments.uv import uv
-from maxbatch.locks import lock
 from maxbatch.matrix.specs import EnvironmentSpec
 
 OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -51,10 +49,8 @@ def _installed(version: str) -> Iterator[Path]:
 
 def _from_conda_forge(version: str) -> Path:
     prefix = paths.cache() / "pythons" / version
-    complete = prefix / ".complete"
-    with lock(paths.cache() / "locks" / f"python-{version}"):
-        if not complete.exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            conda.install([f"python {version}.* *cp*"], prefix, f"Python {version}")
-            complete.touch()
+    specs, what = [f"python {version}.* *cp*"], f"Python {version}"
+    cache.ensure_built(
+        prefix, lambda _: cache.Manifest(packages=conda.install(specs, prefix, what))
+    )
     return (prefix / "bin" / "python").resolve()

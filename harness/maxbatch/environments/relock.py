@@ -7,19 +7,17 @@ from datetime import datetime
 from pathlib import Path
 
 from maxbatch.environments import tensorflow
+from maxbatch.environments.locked import LockedPackage
 from maxbatch.environments.pythons import find_python
-from maxbatch.environments.resolve import Resolver, line_name, stand_ins, versions
+from maxbatch.environments.resolve import Resolver, line_name, stand_ins
 from maxbatch.environments.uv import compile_as_of, uv
 from maxbatch.matrix.specs import EnvironmentSpec
 
 
 def top_packages(python: Path) -> set[str]:
     """Those that no other package asked for."""
-    return {
-        line.split()[0]
-        for line in uv("pip", "tree", "--depth=0", "--python", python).splitlines()
-        if line.strip()
-    }
+    tree = uv("pip", "tree", "--depth=0", "--python", python)
+    return {line.split()[0] for line in tree.splitlines() if line.strip()}
 
 
 def relock_with_changes(
@@ -40,11 +38,11 @@ def relock_with_changes(
         resolver.device == "gpu" and not base.lock_is_users and bool(tensorflow.installed(moves))
     )
     stay = [
-        line_name(line) if "==" in line and " @ " not in line else line
-        for line in lock
-        if (line_name(line) in tops or " @ " in line or line.startswith("-e "))
-        and line_name(line) not in moves
-        and not (new_cuda and line.startswith("nvidia-"))
+        each.name if each.version else each.line
+        for each in map(LockedPackage.parse, lock)
+        if (each.name in tops or each.address)
+        and each.name not in moves
+        and not (new_cuda and each.name.startswith("nvidia-"))
     ]
     wanted = [*stay, *filter(None, moves.values())]
     if new_cuda:
@@ -52,42 +50,34 @@ def relock_with_changes(
     names = [line_name(line) for line in wanted]
     # A package that asks for `tensorflow` is served by the build that is there.
     excluded = [*stand_ins(names), *(["tensorflow"] if "tensorflow-cpu" in names else [])]
-    with tempfile.TemporaryDirectory() as folder:
-        # uv keeps to the versions in an existing output file wherever it can.
-        output, excludes = Path(folder, "lock.txt"), Path(folder, "excludes.txt")
-        excludes.write_text("\n".join(excluded))
-        arguments: list[str | Path] = [
-            "--python",
-            find_python(str(base.python)),
-            "--no-annotate",
-            f"--excludes={excludes}",
-        ]
+    python = find_python(str(base.python))
 
-        def resolve(preferred: Sequence[str], cutoff: datetime | None) -> tuple[str, ...]:
-            output.write_text("".join(f"{line}\n" for line in preferred if "==" in line))
-            answer = compile_as_of(
+    def resolve(preferred: Sequence[str], cutoff: datetime | None) -> tuple[str, ...]:
+        pinned = [each for each in map(LockedPackage.parse, preferred) if each.version]
+        with tempfile.TemporaryDirectory() as folder:
+            # uv keeps to the versions in an existing output file wherever it can.
+            output = Path(folder, "lock.txt")
+            output.write_text("".join(f"{each.line}\n" for each in pinned))
+            return compile_as_of(
                 cutoff,
-                *arguments,
-                *("-o", output),
+                *("--python", python, "-o", output),
                 folder=resolver.folder,
                 requirements=wanted,
-                undated=map(line_name, filter(lambda line: "==" in line, preferred)),
+                undated=[each.name for each in pinned],
+                excluded=excluded,
             )
-            return tuple(line for line in answer.splitlines() if line and not line.startswith("#"))
 
-        # A date applies only to what has to move: it could shut out a version that is to be held.
-        lines = resolve(lock, None)
-        if forced := {line_name(line) for line in set(lines) - set(lock)} - moves.keys():
-            held = [line for line in lock if line_name(line) not in forced]
-            lines = resolve([*held, *(x for x in second_choice if line_name(x) in forced)], as_of)
+    # A date applies only to what has to move: it could shut out a version that is to be held.
+    lines = resolve(lock, None)
+    if forced := {line_name(line) for line in set(lines) - set(lock)} - moves.keys():
+        held = [line for line in lock if line_name(line) not in forced]
+        lines = resolve([*held, *(x for x in second_choice if line_name(x) in forced)], as_of)
     return replace(base, lock=resolver.with_cuda(base, lines) if new_cuda else lines)
 
 
 def _with_cuda(line: str) -> str:
-    name = line_name(line)
-    version = versions([line])[name]
-    if name not in tensorflow.DISTRIBUTIONS or not version:
+    package = LockedPackage.parse(line)
+    if package.name not in tensorflow.DISTRIBUTIONS or not package.version:
         return line
-    return (
-        f"{tensorflow.distribution('nightly' if 'nightly' in name else version, 'gpu')}=={version}"
-    )
+    release = "nightly" if "nightly" in package.name else package.version
+    return f"{tensorflow.distribution(release, 'gpu')}=={package.version}"

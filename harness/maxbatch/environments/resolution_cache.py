@@ -9,14 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from maxbatch import __version__, paths
 from maxbatch.environments.indexes import index_identity
-from maxbatch.environments.releases import is_exact
-from maxbatch.environments.resolve import Lock, Resolver
+from maxbatch.environments.resolve import Lock, Resolver, is_exact
 from maxbatch.locks import lock
 from maxbatch.matrix.specs import EnvironmentSpec
-from maxbatch.results.digest import private_digest
+from maxbatch.results.digest import digest, private_digest
 from maxbatch.results.store import write_whole
 
-_LOCK = TypeAdapter(Lock)
+_STORED = TypeAdapter(tuple[Lock, str])  # with a digest of its lines, which shows any damage
 
 
 def _root() -> Path:
@@ -35,13 +34,16 @@ def resolve_once(
     for_ever = _root() / f"{private_digest(request)}.json"
     for_this_run = _root() / f"{private_digest(request, resolver.now)}.json"
     for file in (for_this_run, for_ever):
-        with contextlib.suppress(FileNotFoundError, ValidationError):
-            return _LOCK.validate_json(file.read_bytes())
+        with contextlib.suppress(OSError, ValidationError):
+            found, check = _STORED.validate_json(file.read_bytes())
+            if check == digest(found.lines):
+                return found
     found = resolver.resolve(spec, family, python)
     exact = all(is_exact(pin.version) for s in family for pin in s.pins if pin.version)
     settled = found.as_of is not None and found.as_of < resolver.now and (exact or spec.as_of)
+    text = _STORED.dump_json((found, digest(found.lines))).decode()
     with lock(_root() / ".lock"):
-        write_whole(for_ever if settled else for_this_run, _LOCK.dump_json(found).decode())
+        write_whole(for_ever if settled else for_this_run, text)
     return found
 
 

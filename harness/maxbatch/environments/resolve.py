@@ -1,19 +1,21 @@
 """From what an environment asks for to a lock of every package."""
 
 import contextlib
+import functools
 import re
-import tempfile
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path, PurePath
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from maxbatch.environments import cuda, tensorflow
 from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.locked import LockedPackage
 from maxbatch.environments.pythons import OWN_VERSION, wanted_python
-from maxbatch.environments.releases import Release, exact_pin, find_release, specifier
 from maxbatch.environments.uv import compile_as_of
 from maxbatch.frameworks import framework_named
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
@@ -28,6 +30,12 @@ SETTLING_TIME = timedelta(days=7)
 class Lock:
     lines: tuple[str, ...]  # of a requirements file
     as_of: datetime | None
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    date: datetime | None  # None where the index gives no dates
 
 
 @dataclass(frozen=True)
@@ -56,12 +64,8 @@ class Resolver:
         chosen: dict[str, str] = {}
         for wanted in cuda.plan(spec, versions(lines)).wheels:
             alone = [] if wanted.startswith(cuda.TOOLKIT) else ["--no-deps"]
-            answer = compile_as_of(
-                None, "--no-annotate", *alone, folder=self.folder, requirements=[wanted]
-            )
-            chosen |= {
-                line_name(line): line for line in answer.split() if line.startswith("nvidia")
-            }
+            answer = compile_as_of(None, *alone, folder=self.folder, requirements=[wanted])
+            chosen |= {line_name(line): line for line in answer if line.startswith("nvidia")}
         chosen = {name: line for name, line in chosen.items() if not spec.pin(name)}
         return (*(line for line in lines if line_name(line) not in chosen), *chosen.values())
 
@@ -85,7 +89,7 @@ class Resolver:
     def _release(self, spec: EnvironmentSpec, pin: Pin) -> Release | None:
         if pin.version:
             wanted = self._distribution(pin).name + specifier(pin.version)
-        elif pin.requirement and (version := exact_pin(pin.requirement)):
+        elif (version := LockedPackage.parse(pin.requirement or "").version) and "*" not in version:
             wanted = f"{pin.name}=={version}"
         else:
             return None
@@ -132,23 +136,54 @@ class Resolver:
             lines += framework_named(spec.backend).requirements(self.device)
         if plain_tensorflow:
             lines = [re.sub(r"^tensorflow-cpu\b", "tensorflow", line) for line in lines]
-        arguments: list[str | Path] = ["--python", python, "--no-annotate"]
+        arguments: list[str | Path] = ["--python", python]
         if spec.requirements:
             arguments += [spec.requirements, "--emit-index-url", "--emit-find-links"]
-        with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
-            excluded.write("\n".join(stand_ins([line_name(line) for line in lines])))
-            excluded.flush()
-            answer = compile_as_of(
-                as_of,
-                *arguments,
-                f"--excludes={excluded.name}",
-                folder=self.folder,
-                requirements=lines,
-            )
-        return tuple(line for line in answer.splitlines() if line and not line.startswith("#"))
+        twins = stand_ins(map(line_name, lines))
+        return compile_as_of(
+            as_of, *arguments, folder=self.folder, requirements=lines, excluded=twins
+        )
 
 
-def stand_ins(names: Sequence[str]) -> list[str]:
+def is_exact(version: str) -> bool:
+    if not version[0].isdigit():
+        return False
+    parsed = Version(version)
+    return len(parsed.release) > 2 or parsed.public != parsed.base_version or bool(parsed.local)
+
+
+def specifier(version: str) -> str:
+    """A version of one or two parts stands for its newest patch."""
+    if not version[0].isdigit():
+        return ""
+    return f"=={version}" if is_exact(version) else f"=={version}.*"
+
+
+@functools.cache
+def find_release(
+    requirement: str, python: str, cutoff: datetime, folder: Path, *, any_python: bool
+) -> Release:
+    """Asks uv, so that the user's indexes and credentials apply.
+
+    With `any_python`, later Pythons' releases count too. That makes `latest` the latest, and not
+    the last that happens to suit this Python.
+    """
+    answer = compile_as_of(
+        cutoff,
+        *("--no-deps", "--format=pylock.toml", f"--python-version={python}"),
+        *(["--universal"] if any_python else []),
+        folder=folder,
+        requirements=[requirement],
+    )
+    package = max(
+        tomllib.loads("\n".join(answer))["packages"], key=lambda row: Version(row["version"])
+    )
+    files = [*package.get("wheels", []), package.get("sdist", {})]
+    dates = [file["upload-time"] for file in files if "upload-time" in file]
+    return Release(package["version"], min(dates, default=None))
+
+
+def stand_ins(names: Iterable[str]) -> list[str]:
     """Packages that a dependency may ask for, but whose module a pinned one already provides."""
     twins = {
         "keras": "keras-nightly",
@@ -161,8 +196,8 @@ def stand_ins(names: Sequence[str]) -> list[str]:
 
 def versions(lines: Sequence[str]) -> dict[str, str]:
     """Of each package in a lock. It is empty for one from a source."""
-    return {line_name(line): line.partition("==")[2].partition(" ")[0] for line in lines}
+    return {each.name: each.version for each in map(LockedPackage.parse, lines) if each.name}
 
 
 def line_name(line: str) -> str:
-    return re.split(r"[^\w.-]", line, maxsplit=1)[0]
+    return LockedPackage.parse(line).name

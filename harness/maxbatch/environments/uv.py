@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -21,42 +22,36 @@ _UNDATED = re.compile(r"^warning: `([^`]+?)-\d[^`]*` is missing an upload date.*
 _FILTERED = re.compile(r"`([^`]+)` was filtered by `exclude-newer`")
 # The index dates these later than releases that need them, and nothing measured depends on them.
 _BUILD_TOOLS = ("setuptools", "wheel")
+_TASKS: dict[object, str] = {
+    "compile": "resolve its packages",
+    "find": "find a Python for it",
+    "install": "install its packages",
+    "sync": "install the project's locked packages",
+    "tree": "list its packages",
+    "venv": "make its virtual environment",
+}
 
 
 def uv(
     *arguments: str | Path,
     folder: Path | None = None,
-    given: str = "",
+    requirements: Sequence[str] = (),
     lock_fds: Sequence[int] = (),
     variables: Mapping[str, str] | None = None,
 ) -> str:
+    """`requirements` go to standard input. `uv pip` in a `folder` gets pip's indexes too."""
     from uv import find_uv_bin  # a machine with only `interpreter` environments needs no uv
 
     inherited = {name: value for name, value in os.environ.items() if not _IGNORED.fullmatch(name)}
+    indexes = index_variables(folder) if folder and arguments[0] == "pip" else {}
+    flags = ["--no-index"] if indexes.pop("UV_NO_INDEX", None) else []
     return run(
-        [find_uv_bin(), "--color=never", "--no-python-downloads", *arguments],
-        variables={**inherited, "UV_NO_WRAP": "1", **(variables or {})},
+        [find_uv_bin(), "--color=never", "--no-python-downloads", *arguments, *flags],
+        variables={**inherited, "UV_NO_WRAP": "1", **indexes, **(variables or {})},
         folder=folder,
-        given=given,
+        given="\n".join(requirements) + "\n",
         lock_fds=lock_fds,
-    )
-
-
-def uv_pip(
-    *arguments: str | Path, folder: Path, requirements: Sequence[str], lock_fds: Sequence[int] = ()
-) -> str:
-    """`uv pip`, with the user's index settings and `requirements` on standard input."""
-    variables = index_variables(folder)
-    flags = ["--no-index"] if variables.pop("UV_NO_INDEX", None) else []
-    given = "\n".join(requirements) + "\n"
-    return uv(
-        "pip",
-        *arguments,
-        *flags,
-        folder=folder,
-        given=given,
-        lock_fds=lock_fds,
-        variables=variables,
+        failure=f"uv could not {next(_TASKS[word] for word in arguments if word in _TASKS)}.",
     )
 
 
@@ -66,27 +61,29 @@ def compile_as_of(
     folder: Path,
     requirements: Sequence[str],
     undated: Iterable[str] = (),
-) -> str:
+    excluded: Sequence[str] = (),
+) -> tuple[str, ...]:
     """Resolve with nothing newer than `cutoff`, but for packages that only undated indexes have."""
     exempt = set(undated)
     while True:
-        dates = [f"--exclude-newer={cutoff.isoformat() if cutoff else 'false'}"]
-        dates += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
+        command = [
+            "pip",
+            "compile",
+            "-",
+            f"--exclude-newer={cutoff.isoformat() if cutoff else 'false'}",
+        ]
+        command += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
         try:
-            return uv_pip(
-                "compile",
-                "-",
-                "--no-header",
-                *dates,
-                *arguments,
-                folder=folder,
-                requirements=requirements,
-            )
+            with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+                Path(file.name).write_text("\n".join(excluded))
+                flags = "--no-header", "--no-annotate", f"--excludes={file.name}", *arguments
+                answer = uv(*command, *flags, folder=folder, requirements=requirements)
+            return tuple(line for line in answer.splitlines() if line and not line.startswith("#"))
         except UnavailableError as error:
-            dateless = set(map(canonicalize_name, _UNDATED.findall(str(error))))
-            reason = _UNDATED.sub("", str(error))
+            dateless = set(map(canonicalize_name, _UNDATED.findall(error.detail)))
+            reason = _UNDATED.sub("", error.detail)
             blamed = set(_FILTERED.findall(reason)) or set(re.findall(r"[\w.-]*\w", reason))
             more = ({*dateless, *_BUILD_TOOLS} & blamed) - exempt
             if not more or not cutoff:
-                raise UnavailableError(reason) from None
+                raise UnavailableError(error.summary, reason) from None
             exempt |= more
