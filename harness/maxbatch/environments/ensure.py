@@ -8,8 +8,6 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from packaging.version import Version
-
 from maxbatch.device.nvml import Card
 from maxbatch.environments import cache, cuda, tensorflow
 from maxbatch.environments.commands import UnavailableError
@@ -43,10 +41,6 @@ class InstalledEnvironment:
         return digest(
             self.inventory.python, self.inventory.packages, self.files, *self.cuda.content
         )
-
-    def tensorflow_before(self, version: str) -> bool:
-        found = tensorflow.version_in(self.inventory.packages)
-        return self.framework == "tensorflow" and Version(found or version) < Version(version)
 
 
 @contextmanager

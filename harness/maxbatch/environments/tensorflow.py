@@ -24,12 +24,10 @@ class Era:
     python: str
     cpu: str
     gpu: str
-    cpu_pool: bool = True  # whether TF_CPU_BFC_MEM_LIMIT_IN_MB reaches the CPU device
 
 
 ERAS = (
-    Era((0, 0), "3.6", "tensorflow", "tensorflow-gpu", cpu_pool=False),
-    Era((1, 13), "3.6", "tensorflow", "tensorflow-gpu"),
+    Era((0, 0), "3.6", "tensorflow", "tensorflow-gpu"),
     Era((2, 1), "3.6", "tensorflow-cpu", "tensorflow"),
     Era((2, 2), "3.8", "tensorflow-cpu", "tensorflow"),
     Era((2, 12), "3.11", "tensorflow-cpu", "tensorflow"),
