@@ -35,7 +35,7 @@ import nox
 sys.path.insert(0, str(Path(__file__).parent / "harness"))
 
 from maxbatch import cli
-from maxbatch.cli.matrices import default_matrix
+from maxbatch.cli.options import default_matrix
 from maxbatch.cli.sweep import environment_names
 from maxbatch.results.format import json_schema
 

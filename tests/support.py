@@ -105,13 +105,13 @@ def make_cell(name, largest, first_oom, status="measured", **fields):
         "meter": "allocator",
         "budget_bytes": 256 * MIB,
         "timeout": 1,
-        "measurement": name,
+        "measurement_id": name,
     }
     return Cell(max=largest, first_oom=first_oom, status=status, **defaults | fields)
 
 
 def add_witness(cell, partner, size, outcomes):
     cell.trials += [
-        Trial(size=size, purpose="witness", outcome=o, seconds=1, partner=partner.measurement)
+        Trial(size=size, purpose="witness", outcome=o, seconds=1, partner=partner.measurement_id)
         for o in outcomes
     ]

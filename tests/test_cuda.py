@@ -11,7 +11,7 @@ import pytest
 from maxbatch import paths
 from maxbatch.environments.cuda import plan
 from maxbatch.environments.ensure import InstalledEnvironment
-from maxbatch.environments.inventory import Inventory
+from maxbatch.environments.install import Inventory
 from maxbatch.environments.libraries import provide_libraries
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
 from maxbatch.measure.search import Space

@@ -11,7 +11,7 @@ import pytest
 import fake_driver
 from fake_driver import make_card
 from maxbatch import cli
-from maxbatch.cli.matrices import default_matrix
+from maxbatch.cli.options import default_matrix
 from maxbatch.device import gpu_processes
 from maxbatch.device.choose import choose_device
 from maxbatch.device.pool import claim
@@ -174,7 +174,7 @@ def test_a_busy_card_is_waited_for_and_then_refused(driver, sweep, work):
 
 
 def test_a_notebooks_own_kernel_is_named_as_such():
-    child = "import os; from maxbatch.device.gpu_processes import _name; print(_name(os.getppid()))"
+    child = "import os; from maxbatch.device.pool import _name; print(_name(os.getppid()))"
     kernel = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
     said = subprocess.check_output([sys.executable, "-c", kernel, "ipykernel_launcher"], text=True)
     assert "this notebook's own kernel" in said

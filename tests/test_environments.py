@@ -10,7 +10,7 @@ import pytest
 
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.install import check_pins
-from maxbatch.environments.inventory import take_inventory
+from maxbatch.environments.install import take_inventory
 from maxbatch.environments.tensorflow import distribution, era
 from support import HERE, wait_for
 from tiny_index import make_wheel

@@ -13,7 +13,7 @@ from maxbatch.publish.history import join
 from maxbatch.publish.scan import find_secret, safe_to_show
 from maxbatch.publish.trends import set_in_history
 from maxbatch.report.files import write_report
-from maxbatch.report.memory import last_failure
+from maxbatch.report.labels import last_failure
 from maxbatch.results.store import PRIVATE_FOLDER, RESULTS, write_whole
 
 DETAIL_LINES, MOST_DETAILS = 8, 10

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from maxbatch.engine import Progress
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.group_run import Baseline, Request
-from maxbatch.engine.progress import Progress
 from maxbatch.engine.start import RunOptions, open_engine
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.errors import UserError

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from maxbatch.device.choose import choose_device
-from maxbatch.environments.inventory import take_inventory
+from maxbatch.environments.install import take_inventory
 from maxbatch.environments.tensorflow import installed
 from support import MIB
 

@@ -5,13 +5,17 @@ from typing import get_args
 
 import click
 
-from maxbatch.cli.hints import questions
-from maxbatch.cli.matrices import Quick, chosen_matrix, quick_options
-from maxbatch.cli.options import jobs_option, source_option, wait_option
-from maxbatch.cli.summary import NO_RESULT
+from maxbatch.cli.options import (
+    Quick,
+    chosen_matrix,
+    jobs_option,
+    quick_options,
+    source_option,
+    wait_option,
+)
+from maxbatch.cli.summary import NO_RESULT, questions
 from maxbatch.cli.terminal import make_console, show_progress
-from maxbatch.culprit.bisection import run_bisection
-from maxbatch.culprit.search import Question
+from maxbatch.culprit.bisection import Question, run_bisection
 from maxbatch.culprit.versions import Depth
 from maxbatch.engine.start import RunOptions
 from maxbatch.errors import UserError

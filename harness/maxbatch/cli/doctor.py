@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from maxbatch import paths
-from maxbatch.device import gpu_processes, host
+from maxbatch.device import host, pool
 from maxbatch.device.choose import Device
 from maxbatch.device.nvml import Card, NoGpuError, find_cards
 from maxbatch.environments.commands import UnavailableError
@@ -55,7 +55,7 @@ def _card(card: Card) -> Iterator[str]:
         f"a pool of {show_bytes(Device((card,)).budget(None))}."
     )
     if card.free_bytes < 0.9 * card.total_bytes:
-        yield f"  It is in use: {gpu_processes.describe(card.uuid)}. Free it, or set 'memory'."
+        yield f"  It is in use: {pool.describe(card.uuid)}. Free it, or set 'memory'."
     for answer, rows in itertools.groupby(TESTED, key=lambda since: _answer(since, card)):
         yield "  TensorFlow from {}.{}: {}".format(*next(rows), answer)
 

@@ -6,7 +6,7 @@ import click
 from rich.table import Table
 
 from maxbatch import paths
-from maxbatch.cli.matrices import chosen_matrix
+from maxbatch.cli.options import chosen_matrix
 from maxbatch.cli.summary import NO_RESULT
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.culprit.git import forget_clones

@@ -1,6 +1,8 @@
-"""How a command that has a run ends: a table, the findings, and an exit code."""
+"""How a command that has a run ends: a table, the findings, what to run next, and an exit code."""
 
+import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -11,7 +13,7 @@ from rich.text import Text
 
 from maxbatch.report import findings, labels
 from maxbatch.report.gate import gate_cases
-from maxbatch.results.format import Run, Verdict
+from maxbatch.results.format import MetricName, Run, Verdict
 from maxbatch.units import show_bytes
 
 REGRESSION = 1
@@ -82,3 +84,28 @@ def exit_code(console: Console, run: Run, *, gate: bool) -> int:
     if any(case.kind == "failure" for case in cases):
         return REGRESSION
     return NO_RESULT if errors or not all(cell.status.has_result for cell in run.cells) else 0
+
+
+def questions(
+    run: Run, folder: Path, *, news_only: bool = False
+) -> Iterator[tuple[str, str, str, MetricName]]:
+    """The model, both ends and the metric. The ends come from the run, since `latest` moves on."""
+    gating = set(map(id, run.gating()))
+    for each in findings.changes(run, findings.comparison_views(run)):
+        comparison, old, new = each.comparison, each.old.cell, each.after
+        wanted = (
+            each.is_regression and id(comparison) in gating and not (news_only and each.known_label)
+        )
+        if wanted and old.model == new.model:
+            start, end = (f"{folder}:{cell.environment_key}" for cell in (old, new))
+            start += f"@{comparison.before.run}" if each.old.is_from_earlier_run else ""
+            yield new.model, start, end, comparison.metric
+
+
+def bisect_commands(run: Run, folder: Path, source: list[str]) -> Iterator[str]:
+    """`source` holds the arguments that name the matrix."""
+    for model, start, end, metric in questions(run, folder):
+        words = [*source, "--model", model, "--from", start, "--to", end]
+        yield shlex.join(
+            ["maxbatch", "bisect", *words, *(["--metric", metric] if metric != "max" else [])]
+        )

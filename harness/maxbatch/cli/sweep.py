@@ -6,10 +6,16 @@ from pathlib import Path
 
 import click
 
-from maxbatch.cli.hints import bisect_commands
-from maxbatch.cli.matrices import Quick, chosen_matrix, quick_options
-from maxbatch.cli.options import history_option, jobs_option, source_option, wait_option
-from maxbatch.cli.summary import exit_code, gate_option, print_summary
+from maxbatch.cli.options import (
+    Quick,
+    chosen_matrix,
+    history_option,
+    jobs_option,
+    quick_options,
+    source_option,
+    wait_option,
+)
+from maxbatch.cli.summary import bisect_commands, exit_code, gate_option, print_summary
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.engine.start import RunOptions
 from maxbatch.errors import UserError

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from maxbatch import paths
-from maxbatch.engine.budget_checks import BudgetChecks
+from maxbatch.engine.budgets import BudgetChecks, MeterChoice
 from maxbatch.engine.environment_pool import EnvironmentPool
 from maxbatch.engine.group_run import GroupRun, Place, Request
-from maxbatch.engine.meter_choice import MeterChoice
 from maxbatch.engine.trial_log import TrialLog
 from maxbatch.metrics.base import Subject
 from maxbatch.metrics.plan import compare

@@ -7,8 +7,8 @@ from datetime import datetime
 
 from maxbatch.device.choose import Device
 from maxbatch.device.pool import GpuPool
+from maxbatch.engine import Progress
 from maxbatch.engine.journal import EnvironmentBuilt, Journal
-from maxbatch.engine.progress import Progress
 from maxbatch.engine.scheduler import Job, Scheduler
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.ensure import InstalledEnvironment, ensure_environment
@@ -16,7 +16,7 @@ from maxbatch.environments.locked import parse_lock
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
 from maxbatch.results.digest import digest
 from maxbatch.results.format import Environment
-from maxbatch.trial.forks import Forks
+from maxbatch.trial.launch import Forks
 from maxbatch.trial.outcome import excerpt
 from maxbatch.trial.runner import Runner
 from maxbatch.trial.variables import trial_variables

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from maxbatch.engine.budget_checks import BudgetChecks
+from maxbatch.engine.budgets import BudgetChecks, MeterChoice
 from maxbatch.engine.journal import TrialEnded
-from maxbatch.engine.meter_choice import MeterChoice
 from maxbatch.engine.scheduler import Job, Kind, in_turns
 from maxbatch.engine.trial_log import Measurement, cell_key
 from maxbatch.frameworks import framework_named

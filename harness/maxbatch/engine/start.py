@@ -13,11 +13,11 @@ from maxbatch import __version__
 from maxbatch.device import host
 from maxbatch.device.choose import Device, choose_device
 from maxbatch.device.pool import WAIT_SECONDS, claim_cards
+from maxbatch.engine import Progress
+from maxbatch.engine.budgets import MeterChoice
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.environment_pool import EnvironmentPool
 from maxbatch.engine.journal import JOURNAL, Journal, RunEnded, RunStarted, read_journal
-from maxbatch.engine.meter_choice import MeterChoice
-from maxbatch.engine.progress import Progress
 from maxbatch.engine.scheduler import Scheduler
 from maxbatch.engine.trial_log import TrialLog
 from maxbatch.errors import UserError
@@ -25,7 +25,7 @@ from maxbatch.matrix.specs import CellSpec, Matrix, Shard
 from maxbatch.results.digest import digest, private_digest
 from maxbatch.results.format import Run
 from maxbatch.results.store import RESULTS, claim_folder, load, rendered_files, set_aside
-from maxbatch.trial.forks import Forks
+from maxbatch.trial.launch import Forks
 from maxbatch.units import count
 
 RESULTS_ROOT = Path("results")

@@ -12,8 +12,13 @@ from maxbatch.device.nvml import Card
 from maxbatch.environments import cache, cuda, tensorflow
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.indexes import index_identity
-from maxbatch.environments.install import check_pins, install_lock, install_project
-from maxbatch.environments.inventory import Inventory, take_inventory
+from maxbatch.environments.install import (
+    Inventory,
+    check_pins,
+    install_lock,
+    install_project,
+    take_inventory,
+)
 from maxbatch.environments.libraries import Libraries, provide_libraries
 from maxbatch.environments.locked import CONTENT, LockedPackage, content_digest, local_path
 from maxbatch.environments.pythons import find_python, wanted_python

@@ -1,17 +1,37 @@
-"""Fills a folder with an environment, and checks that it got what was locked."""
+"""Fills a folder with an environment, and finds what a Python really has installed."""
 
 import contextlib
+import json
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
 
+from maxbatch import paths
 from maxbatch.environments.cache import Build, Manifest
 from maxbatch.environments.commands import UnavailableError, run
-from maxbatch.environments.inventory import take_inventory
 from maxbatch.environments.locked import LockedPackage, local_path
 from maxbatch.environments.uv import uv
+
+
+@dataclass(frozen=True)
+class Inventory:
+    python: str
+    packages: dict[str, str]
+    files: str
+    path: list[str]
+
+
+def take_inventory(python: Path) -> Inventory:
+    home = {"HOME": os.environ.get("HOME", "/"), "PATH": os.environ.get("PATH", os.defpath)}
+    failure = "Its interpreter does not answer as Python 3.6 or later would."
+    answer = run([python, "-B", paths.WORKER / "inventory.py"], variables=home, failure=failure)
+    try:
+        return Inventory(**json.loads(answer.splitlines()[-1]))
+    except (IndexError, TypeError, ValueError):
+        raise UnavailableError(failure, f"It is {python}.") from None
 
 
 def install_lock(

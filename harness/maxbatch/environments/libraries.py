@@ -9,7 +9,7 @@ from pathlib import Path
 from maxbatch.environments import cache, conda
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.cuda import Plan, library_folders
-from maxbatch.environments.inventory import Inventory
+from maxbatch.environments.install import Inventory
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.digest import digest
 

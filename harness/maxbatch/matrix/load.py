@@ -1,10 +1,11 @@
-"""Puts a matrix together, and checks what spans its sections."""
+"""Puts a matrix together, from a file or the command line, and checks what spans its sections."""
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from maxbatch import paths
 from maxbatch.errors import UserError, suggest
@@ -132,3 +133,26 @@ def _cells(
     if not cells:
         document.fail(("exclude",), "every cell is excluded. Remove an exclusion.")
     return cells
+
+
+def quick_matrix(
+    model: Path, tensorflow: Sequence[str], memory: str | None, packages: Sequence[str]
+) -> Matrix:
+    versions = [version for typed in tensorflow for version in typed.replace(",", " ").split()]
+    if not versions:
+        raise UserError(f"Say which versions to try {model} on, as in --tensorflow 2.15,2.20.")
+    model = model.absolute()
+    data: dict[str, Any] = {
+        # An entry each, so that each has the dependencies of its own day.
+        "environments": {
+            f"tf{'' if version[0].isdigit() else '-'}{version}": {
+                "tensorflow": version,
+                "packages": list(packages),
+            }
+            for version in versions
+        },
+        "models": {model.stem: {"use": f"./{model.name}"}},
+    }
+    if memory is not None:
+        data["memory"] = memory
+    return build_matrix(Document("the command line", data), model, model.parent)

@@ -18,9 +18,9 @@ from maxbatch.metrics.base import (
     Subject,
     common_size,
     leading_number,
+    size_mismatch,
     unsearched_status,
 )
-from maxbatch.metrics.conditions import size_mismatch
 from maxbatch.results.format import (
     Cell,
     Comparison,

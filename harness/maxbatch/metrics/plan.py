@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from maxbatch.metrics import METRICS
-from maxbatch.metrics.base import Finding, Group, Metric, Order, Subject
-from maxbatch.metrics.conditions import why_not_comparable
+from maxbatch.metrics.base import Finding, Group, Metric, Order, Subject, why_not_comparable
 from maxbatch.results.format import Cell, CellReference, Comparison, Run, Status, Verdict
 
 

@@ -13,9 +13,10 @@ from maxbatch.metrics.base import (
     Order,
     Subject,
     common_size,
+    mismatch_reason,
+    size_mismatch,
     unsearched_status,
 )
-from maxbatch.metrics.conditions import mismatch_reason, size_mismatch
 from maxbatch.results.format import Cell, Comparison, Outcome, Timing, Trial, Verdict
 from maxbatch.units import show_duration
 

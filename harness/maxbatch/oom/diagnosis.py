@@ -2,9 +2,8 @@
 
 import re
 
-from maxbatch.oom.evidence import Evidence, all_evidence, amount
+from maxbatch.oom.evidence import Evidence, Log, all_evidence, amount
 from maxbatch.oom.signatures import AMOUNT, SIGNATURES, squash
-from maxbatch.oom.text import Log
 from maxbatch.results.format import Chunks, OomDiagnosis
 
 LARGEST_GROUPS = 5

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from maxbatch.oom.diagnosis import examine
-from maxbatch.oom.evidence import Evidence, all_evidence
+from maxbatch.oom.evidence import Evidence, Log, all_evidence
 from maxbatch.oom.signatures import DOUBTS, HARMLESS, LOOK_ALIKES, Signature
-from maxbatch.oom.text import Log
 from maxbatch.results.format import OomDiagnosis
 
 Verdict = Literal["oom", "not_oom", "ambiguous"]

@@ -11,8 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from maxbatch.environments.locked import CONTENT, parse_lock
-from maxbatch.environments.locked import local_path
+from maxbatch.environments.locked import CONTENT, local_path, parse_lock
 from maxbatch.matrix.expand import option_label
 from maxbatch.matrix.specs import Matrix, ModelSpec
 from maxbatch.paths import public_name

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from maxbatch.metrics import METRICS
-from maxbatch.metrics.conditions import mismatch_reason
+from maxbatch.metrics.base import mismatch_reason
 from maxbatch.publish.export import Exporter
 from maxbatch.publish.history import History, against_baselines
 from maxbatch.results.differences import differences

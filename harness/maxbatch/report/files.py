@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from maxbatch.errors import UserError
-from maxbatch.report import findings, html, issue, view
+from maxbatch.report import findings, html, issue
 from maxbatch.report.benchmark import write_benchmark
 from maxbatch.report.gate import gate_cases
 from maxbatch.report.templating import fill
@@ -25,8 +25,8 @@ def write_report(run: Run, folder: Path) -> Path:
             "summary.md",
             run=run,
             headline=findings.headline(run, views),
-            groups=view.groups(run, findings.changes(run, views)),
-            by_cell=view.by_cell(views),
+            groups=html.groups(run, findings.changes(run, views)),
+            by_cell=html.by_cell(views),
         ),
     }
     scripts = [each.script for each in views if each.script and each.script.confirmed]

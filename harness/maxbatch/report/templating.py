@@ -8,7 +8,7 @@ import jinja2
 
 from maxbatch import paths
 from maxbatch.metrics import METRICS
-from maxbatch.report import culprits, labels, memory, oom_text
+from maxbatch.report import culprits, labels, oom_text
 from maxbatch.units import count, show_bytes
 
 _MARKUP = re.compile(
@@ -60,7 +60,6 @@ def _environment(suffix: str) -> jinja2.Environment:
         "count": count,
         "metrics": METRICS,
         "oom_text": oom_text,
-        "memory": memory,
         "culprits": culprits,
     }
     return jinja

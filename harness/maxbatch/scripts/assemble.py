@@ -16,8 +16,7 @@ from maxbatch.results.store import SCRIPT_MARK
 from maxbatch.worker.protocol import Request
 
 # Each needs only those before it.
-_MODULES = ("protocol", "floor", "resident", "switches", "turns", "framework", *FRAMEWORKS)
-_MODULES += ("source", "loops", "standalone")
+_MODULES = "protocol", "floor", "process", "turns", "framework", *FRAMEWORKS, "loops", "standalone"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Runs trials in one environment."""
 
 import contextlib
+import json
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Callable
@@ -14,6 +16,7 @@ from maxbatch.device.pool import GpuPool
 from maxbatch.environments.ensure import InstalledEnvironment
 from maxbatch.frameworks import framework_named
 from maxbatch.frameworks.base import XLA_RAN, Framework
+from maxbatch.matrix.models import PLACEHOLDER
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.meters import Meter
 from maxbatch.metrics import metric_of
@@ -21,13 +24,36 @@ from maxbatch.metrics.base import Attempt, Metric
 from maxbatch.reaper import reaper
 from maxbatch.results.digest import file_digest
 from maxbatch.results.format import Outcome, Record, Trial
-from maxbatch.trial.command import arguments, named_files
-from maxbatch.trial.forks import Forks
-from maxbatch.trial.launch import Interpreter
+from maxbatch.trial.launch import Forks, Interpreter
 from maxbatch.trial.outcome import make_trial
 from maxbatch.trial.variables import attempt_variables
 from maxbatch.trial.watch import Limits, WorkerOutput, watch
+from maxbatch.units import MIB
 from maxbatch.worker.protocol import FileUsed, Request
+
+_CODE = re.compile(r"\.(py|sh|swift|jl|R|js|jar|lua)")
+_SETTINGS = re.compile(r"\.(ya?ml|toml|cfg|ini|gin)")
+
+
+def arguments(model: ModelSpec, size: int) -> list[str]:
+    """A value is put in once, and stays one argument: there is no shell."""
+    values = {**model.params, model.search: size}
+    shown = {name: v if isinstance(v, str) else json.dumps(v) for name, v in values.items()}
+    return [PLACEHOLDER.sub(lambda found: shown[found[1]], part) for part in model.command or ()]
+
+
+def named_files(command: list[str], folder: Path) -> dict[Path, str]:
+    """Each with its use: code, read, or unknown for one that may be the command's output."""
+    words = [w for part in command[1:] for w in (part, *re.split(r"[\s=;'\"<>@]+", part)) if w]
+    found = {}
+    for word in [*command[:1] * ("/" in command[0]), *words]:
+        if os.path.isfile(file := Path(os.path.normpath(folder / word))):  # noqa: PTH113 (any text)
+            if word == command[0] or _CODE.fullmatch(file.suffix):
+                found[file] = "code"
+            elif file.stat().st_size <= MIB:
+                found[file] = "read" if _SETTINGS.fullmatch(file.suffix) else "unknown"
+    return found
+
 
 TEST_ALLOCATION_SECONDS = 900
 # A timed trial is disturbed least. Where a pool holds the budget, watching is only a guard.

@@ -11,8 +11,7 @@ import sys
 import types
 from typing import Any, Callable, Set, Tuple
 
-from .channel import Channel
-from .protocol import FileUsed
+from .protocol import Channel, FileUsed
 
 # A file larger than this is data, and so is every file after this many. Data is not followed.
 MOST_BYTES, MOST_FILES = 2**20, 1000

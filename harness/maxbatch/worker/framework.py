@@ -1,8 +1,12 @@
-"""What the worker asks of a framework. As it stands, this class is the absence of one."""
+"""What the worker asks of a framework, and the switches that it sets through Keras."""
 
+import functools
+import importlib
+import importlib.util
+import inspect
 from typing import Any, Dict, Optional
 
-from .protocol import Request
+from .protocol import Request, WorkerError
 
 
 class Framework:
@@ -37,3 +41,45 @@ class Framework:
     def pool_used(self) -> Optional[bool]:
         """Whether the model took anything from the pool, where it can tell."""
         return None
+
+
+def standalone_keras() -> Any:
+    """None where a model uses JAX or PyTorch directly."""
+    return importlib.import_module("keras") if importlib.util.find_spec("keras") else None
+
+
+def apply_switches(keras: Any, request: Request) -> None:
+    xla, precision = request.switches.get("xla"), request.switches.get("precision")
+    if (xla or precision) and keras is None:
+        raise WorkerError("'xla' and 'precision' are set through Keras, which is not installed")
+    if xla and "jit_compile" in inspect.signature(keras.Model.compile).parameters:
+        _force_jit(keras.Model, xla == "on")
+    elif xla == "on":
+        raise WorkerError("'xla: on' needs Keras 2.8 or later")
+    if precision and _has_policies(keras):
+        keras.mixed_precision.set_global_policy(precision)
+    elif precision not in (None, "float32"):
+        raise WorkerError(f"'precision: {precision}' needs TensorFlow 2.4 or later")
+
+
+def _force_jit(model: Any, jit: bool) -> None:
+    original = model.compile
+
+    @functools.wraps(original)
+    def forced(*arguments: Any, **options: Any) -> Any:
+        return original(*arguments, **{**options, "jit_compile": jit})
+
+    model.compile = forced
+
+
+def _has_policies(keras: Any) -> bool:
+    return hasattr(getattr(keras, "mixed_precision", None), "set_global_policy")
+
+
+def read_switches(keras: Any) -> Dict[str, str]:
+    """After the steps, since the model may have set its own."""
+    if keras is None:
+        return {}
+    if _has_policies(keras):
+        return {"precision": keras.mixed_precision.global_policy().name}
+    return {"precision": keras.backend.floatx()}

@@ -5,9 +5,8 @@ import importlib
 import os
 from typing import Any, Dict, Optional
 
-from .framework import Framework
+from .framework import Framework, standalone_keras
 from .protocol import Request, WorkerError
-from .switches import standalone_keras
 
 
 def _card_bytes() -> int:

@@ -1,16 +1,29 @@
-"""The ways to run a model's steps. Each metric names one."""
+"""Loads a model, and runs its steps in the way that a metric names."""
 
 import gc
+import os
 import statistics
+import sys
 import time
-from typing import Any, Callable, List, NamedTuple, Tuple
+import types
+from typing import Any, Callable, List, NamedTuple, Tuple, Union
 
 from .floor import LEAK_BYTES, QUIET_BYTES, QUIET_PER_STEP, floors, rate
-from .framework import Framework
+from .framework import Framework, read_switches
+from .process import resident_bytes, resident_high_water, restart_high_water
 from .protocol import Done, Event, Ready, Request, Sample, WorkerError
-from .resident import resident_bytes, resident_high_water, restart_high_water
-from .switches import read_switches
 from .turns import share_cores, swap_turns
+
+
+def load_build(source: Union[bytes, str], path: str, name: str) -> Callable[..., Any]:
+    sys.path.insert(0, os.path.dirname(path))
+    sys.argv[:] = [path]
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = path
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    build: Callable[..., Any] = module.build
+    return build
+
 
 LEAK_SAMPLES, LEAK_LEAST_STEPS, LEAK_MOST_EXTENSION = 200, 32, 5
 COLLECT_AT = 0.75

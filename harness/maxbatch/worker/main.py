@@ -4,22 +4,42 @@ import importlib
 import json
 import os
 import signal
+import subprocess
 import sys
+import time
 import traceback
 from typing import Any, Callable, List, Optional
 
 from . import loops
-from .channel import Channel
-from .command import run_command
 from .files import FileLog
-from .framework import Framework
-from .libraries import loaded_libraries
-from .lifeline import adopt_orphans, die_with_parent
-from .protocol import Done, Raised, Request, Started, WorkerError
+from .framework import Framework, apply_switches
+from .loops import load_build
+from .process import adopt_orphans, die_with_parent, loaded_libraries, restart_high_water
+from .protocol import Channel, Done, Exited, Raised, Ready, Request, Started, WorkerError
 from .server import serve
-from .source import load_build
-from .switches import apply_switches
 from .turns import wait_for_first_turn
+
+
+def run_command(arguments: List[str], channel: Channel) -> Exited:
+    hook = os.path.join(os.path.dirname(__file__), "hook")
+    variables = dict(
+        os.environ,
+        PYTHONPATH=os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")])),
+        MAXBATCH_CHANNEL=channel.address(),
+    )
+    baseline, start = restart_high_water(), time.perf_counter()
+    child = subprocess.Popen(
+        arguments,
+        stdin=subprocess.DEVNULL,
+        env=variables,
+        preexec_fn=die_with_parent,  # noqa: PLW1509 (this process has one thread)
+    )
+    channel.send(Ready(baseline))
+    _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.perf_counter() - start
+    code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return Exited(code, seconds, usage.ru_maxrss * 1024)
+
 
 KEPT = 100_000  # characters, at each end of an error's text
 

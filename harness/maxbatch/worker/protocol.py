@@ -1,5 +1,7 @@
 """What a worker is asked, and the events with which it answers. The parent imports this too."""
 
+import json
+import os
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
 
 
@@ -73,3 +75,20 @@ Event = Union[Started, FileUsed, Ready, Sample, Done, Raised, Exited]
 
 class WorkerError(Exception):
     """Its text is the worker's own, and so may be published."""
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._file = os.fdopen(descriptor, "w", encoding="ascii")
+        self._pid = os.getpid()
+
+    def address(self) -> str:
+        """A path by which another process can write to the same pipe."""
+        return f"/proc/{self._pid}/fd/{self._file.fileno()}"
+
+    def send(self, event: Event) -> None:
+        if os.getpid() != self._pid:  # a process that the model forked does not answer for it
+            return
+        self._file.write(json.dumps([type(event).__name__, event]) + "\n")
+        self._file.flush()

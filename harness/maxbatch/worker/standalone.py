@@ -8,12 +8,10 @@ import sys
 import time
 from typing import Callable, Dict, List, NamedTuple, Optional, Type
 
-from .framework import Framework
-from .loops import Workload, fastest_growth, run_model
+from .framework import Framework, apply_switches
+from .loops import Workload, fastest_growth, load_build, run_model
+from .process import resident_bytes
 from .protocol import Done, Request, Sample
-from .resident import resident_bytes
-from .source import load_build
-from .switches import apply_switches
 
 
 class Side(NamedTuple):

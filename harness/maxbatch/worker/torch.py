@@ -3,9 +3,8 @@
 import importlib
 from typing import Any, Dict, Optional
 
-from .framework import Framework
+from .framework import Framework, standalone_keras
 from .protocol import Request, WorkerError
-from .switches import standalone_keras
 
 
 class Torch(Framework):

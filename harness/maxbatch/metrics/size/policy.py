@@ -4,8 +4,14 @@ The pool sleeps 10 s before it reports an OOM. A trial that has fallen asleep is
 until it says otherwise, and only real outcomes are recorded.
 """
 
-from maxbatch.metrics.base import Attempt, Group, Order, Subject
-from maxbatch.metrics.conditions import mismatch_reason, why_not_comparable
+from maxbatch.metrics.base import (
+    Attempt,
+    Group,
+    Order,
+    Subject,
+    mismatch_reason,
+    why_not_comparable,
+)
 from maxbatch.metrics.size.growth import memory_parts
 from maxbatch.metrics.size.search import Reading, Space, bounds, next_size
 from maxbatch.metrics.size.verdict import WITNESS_RUNS, claim, is_unchanged
