@@ -10,6 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from maxbatch.engine.journal import TrialEnded, read_journal
+from maxbatch.matrix.specs import ModelSpec
+from maxbatch.metrics.base import Subject
 from maxbatch.results.format import Cell, Trial
 
 ROOT = Path(__file__).parent.parent
@@ -58,6 +61,11 @@ class Workspace:
 
     def results(self, folder="out"):
         return Results(json.loads((self.folder / folder / "results.json").read_bytes()))
+
+    def journal(self, folder="out"):
+        """The trials of cells that have ended, in order."""
+        ended = (e for e in read_journal(self.folder / folder) if isinstance(e, TrialEnded))
+        return [e for e in ended if e.result and e.result.files]
 
     def report(self):
         return (self.folder / "out/report.html").read_text(encoding="utf-8")
@@ -108,6 +116,25 @@ def make_cell(name, largest, first_oom, status="measured", **fields):
         "measurement_id": name,
     }
     return Cell(max=largest, first_oom=first_oom, status=status, **defaults | fields)
+
+
+def make_subject(name, budget, search="batch", limit=65536, step=1, require=None):
+    fields = {"search": search, "step": step, "require": require}
+    model = ModelSpec(
+        "m",
+        "m",
+        None,
+        None,
+        {},
+        None,
+        ("max",),
+        limit=limit,
+        timeout=1,
+        duration=1,
+        size=None,
+        **fields,
+    )
+    return Subject(make_cell(name, None, None, "unfinished", budget_bytes=budget, **fields), model)
 
 
 def add_witness(cell, partner, size, outcomes):

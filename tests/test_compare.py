@@ -2,15 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maxbatch.compare.size import change_range, claim, judge_size
+from maxbatch.metrics.base import why_not_comparable
+from maxbatch.metrics.size.verdict import change_range, claim, judge_size
 from support import add_witness, make_cell
 
 
-def witnessed(before, after, better=("fit",) * 3, worse=("oom",) * 3):
+def witnessed(before, after, better=("fit",) * 3, worse=("oom",) * 3, stored=False):
     if found := claim(before, after, 0.05):
         add_witness(found.better, found.worse, found.size, better)
         add_witness(found.worse, found.better, found.size, worse)
-    return judge_size(before, after, 0.05)
+    return judge_size(before, after, 0.05, stored=stored)
 
 
 @pytest.mark.parametrize(
@@ -21,15 +22,15 @@ def witnessed(before, after, better=("fit",) * 3, worse=("oom",) * 3):
         ((3, 4), (2, 3), "regression", -1 / 3, 3),
         ((100, 101), (95, 96), "regression", -0.05, 98),
         ((100, 101), (96, 97), "unchanged", -0.04, None),
-        ((100, 120), (80, 101), "unchanged", -0.2, None),
+        ((100, 120), (80, 101), "inconclusive", -0.2, None),
+        ((100, 102), (95, 97), "inconclusive", -0.05, None),
+        ((3, 4), (3, 4), "unchanged", 0, None),
         ((8, 9), (0, 1, "nothing_fits"), "regression", -1, 4),
         ((0, 1, "nothing_fits"), (8, 9), "improvement", None, 4),
         ((0, 1, "nothing_fits"), (0, 1, "nothing_fits"), "unchanged", None, None),
         ((64, None, "at_limit"), (32, 33), "regression", -0.5, 48),
         ((64, 65), (32, None, "limited"), "inconclusive", -0.5, None),
         ((64, None, "at_limit"), (64, None, "at_limit"), "inconclusive", 0, None),
-        ((64, 65), (None, None, "failed"), "not_comparable", None, None),
-        ((None, None, "unavailable"), (64, 65), "not_comparable", None, None),
     ],
 )
 def test_verdicts(before, after, verdict, change, witness):
@@ -67,13 +68,34 @@ def test_another_pairs_witness_does_not_count():
         {"budget_bytes": 1},
         {"meter": "process"},
         {"threads": 2},
-        {"model_hash": "edited"},
-        {"imports": {"helper.py": "edited"}},
+        {"params": {"width": 2}},
+        {"status": "failed"},
+        {"status": "unavailable"},
     ],
 )
 def test_unlike_conditions_are_not_compared(difference):
-    before = make_cell("a", 24, 25, imports={"helper.py": "first"})
-    assert witnessed(before, make_cell("b", 16, 17, **difference)).verdict == "not_comparable"
+    before = make_cell("a", 24, 25, params={"width": 1})
+    assert why_not_comparable(before, make_cell("b", 16, 17, model_hash="edited")) is None
+    assert why_not_comparable(before, make_cell("b", 16, 17, **difference))
+
+
+def test_a_loss_of_one_step_is_judged_by_the_sizes_that_can_be_used():
+    found = witnessed(make_cell("a", 64, 96, step=32), make_cell("b", 32, 64, step=32))
+    assert (found.verdict, found.change, found.witness) == ("regression", -0.5, 64)
+
+
+@pytest.mark.parametrize(
+    ("again", "verdict"),
+    [
+        ([], "regression"),
+        (["oom"] * 3, "regression"),
+        (["error"] * 3, "regression"),
+        (["fit", "oom", "fit"], "inconclusive"),
+    ],
+)
+def test_a_baseline_that_cannot_be_run_as_it_was_stands_by_its_stored_trials(again, verdict):
+    found = witnessed(make_cell("a", 24, 25), make_cell("b", 16, 17), again, stored=True)
+    assert found.verdict == verdict
 
 
 def test_the_threshold_applies_to_memory_where_it_grows_as_a_power():
@@ -89,7 +111,14 @@ def test_small_numbers_carry_their_range():
 def test_two_brackets_of_one_edge_never_claim_a_change(edge, slack):
     before = make_cell("a", max(edge - slack[0], 1), edge + 1 + slack[1])
     after = make_cell("b", max(edge - slack[2], 1), edge + 1 + slack[3])
-    assert judge_size(before, after, 0.05).verdict == "unchanged"
+    assert claim(before, after, 0.05) is None
+
+
+@given(st.integers(1, 2000), st.integers(1, 2000), st.lists(st.integers(0, 60), min_size=4))
+def test_unchanged_is_never_said_of_edges_that_differ_by_the_threshold(old, new, slack):
+    before = make_cell("a", max(old - slack[0], 1), old + 1 + slack[1])
+    after = make_cell("b", max(new - slack[2], 1), new + 1 + slack[3])
+    assert witnessed(before, after).verdict != "unchanged" or abs(new / old - 1) < 0.05
 
 
 @given(st.integers(1, 500), st.integers(1, 500), st.sampled_from([1, 4, 32]))
@@ -101,4 +130,4 @@ def test_a_witness_is_a_size_between_the_brackets(first, second, step):
         assert found.worse.first_oom <= found.size <= found.better.max
         assert found.size % step == 0
     else:
-        assert abs(first - second) <= 1 + 0.06 * max(first, second)
+        assert abs(second / first - 1) < 0.05

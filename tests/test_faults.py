@@ -12,10 +12,7 @@ import time
 import psutil
 import pytest
 
-from maxbatch.errors import StoppedError
-from maxbatch.matrix.load import load_matrix
-from maxbatch.sweep.start import Resources, open_lab
-from support import HERE, PAGES, Quiet, has_ended, wait_for
+from support import HERE, PAGES, has_ended, wait_for
 
 # Each trial leaves two children, of which one has left the process group.
 MODEL = """
@@ -37,12 +34,6 @@ models: {{m: {{use: m.py}}, n: {{use: m.py, memory: 52MiB}}}}
 """
 
 
-def trials(work):
-    if not (work.folder / "out/results.json").exists():
-        return {}
-    return {cell["id"]: cell["trials"] for cell in work.results()["cells"]}
-
-
 def nothing_is_left(work):
     return wait_for(
         lambda: all(map(has_ended, map(int, (work.folder / "pids").read_text().split()))), 10
@@ -53,7 +44,7 @@ def test_killed_at_twenty_random_moments(work):
     work.write("m.py", MODEL), work.write("m.yaml", MATRIX), work.write("pids", "")
     moments, kills, finished = random.Random(0), 0, []
     while kills < 20 or not finished:
-        before = trials(work)
+        before = work.journal()
         with work.start("sweep", "m.yaml", "--out", "out") as process:
             process.stdout.readline()
             if kills < 20:
@@ -61,11 +52,12 @@ def test_killed_at_twenty_random_moments(work):
                 process.kill()
             process.communicate()
         assert nothing_is_left(work)
-        after = trials(work)
-        assert all(after[name][: len(kept)] == kept for name, kept in before.items())
+        assert work.journal()[: len(before)] == before
         kills += process.returncode == -signal.SIGKILL
         if process.returncode == 0:
             finished.append(work.results())
+            kept = sum(len(cell["trials"]) for cell in finished[-1]["cells"])
+            assert kept == len(work.journal())
             (work.folder / "out").rename(work.folder / f"out{len(finished)}")
     for results in finished:
         assert results.verdicts() == {"m@b": "regression", "n@b": "regression"}
@@ -78,7 +70,7 @@ def test_a_full_disk(work):
     """A limit on a file's size fails a write just as a full disk does, and needs no mount."""
     work.write("m.py", MODEL), work.write("m.yaml", MATRIX)
     work.run("sweep", "m.yaml", "--out", "out", "--model", "m", "--env", "a")
-    room = (work.folder / "out/results.json").stat().st_size * 2
+    room = (work.folder / "out/.private/journal.jsonl").stat().st_size * 2
     done = subprocess.run(
         [sys.executable, "-Bm", "maxbatch", "sweep", "m.yaml", "--out", "out"],
         cwd=work.folder,
@@ -88,26 +80,11 @@ def test_a_full_disk(work):
         check=False,
     )
     assert (done.returncode, b"Traceback" in done.stderr) == (2, False), done.stderr.decode()
-    assert b"results.json'. Make room" in done.stderr
+    assert b"journal.jsonl'. Make room" in done.stderr
     assert nothing_is_left(work)
-    kept = trials(work)
+    kept = work.journal()
     assert set(work.sweep().verdicts().values()) == {"regression"}
-    assert all(trials(work)[name][: len(each)] == each for name, each in kept.items())
-
-
-def test_the_first_error_is_not_hidden_by_the_work_that_it_stopped(work):
-    work.write("m.py", MODEL)
-    matrix = load_matrix(work.write("m.yaml", MATRIX))
-    with open_lab(matrix, list(matrix.cells), work.folder / "out", Resources(), Quiet()) as lab:
-
-        def task(error):
-            time.sleep(0 if error is StoppedError else 0.3)
-            raise error
-
-        with pytest.raises(PermissionError):
-            lab.each(task, [StoppedError, PermissionError], 2)
-        with pytest.raises(StoppedError):
-            lab.each(task, [StoppedError])
+    assert work.journal()[: len(kept)] == kept
 
 
 def test_an_index_that_goes_away_between_resolving_and_installing(work, index):
@@ -121,7 +98,8 @@ def test_an_index_that_goes_away_between_resolving_and_installing(work, index):
     work.run("env", "build", "m.yaml")
     work.run("env", "prune", "--days", "0")
     index.down = True
-    assert "503" in work.sweep(code=3, UV_NO_CACHE="1").cell("m@e")["reason"]
+    assert work.sweep(code=3, UV_NO_CACHE="1").cell("m@e")["status"] == "unavailable"
+    assert "503" in work.output
     assert not list(work.folder.parent.glob("the cache/environments/*"))
     index.down = False
     assert work.sweep().cell("m@e")["status"] == "at_limit"

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maxbatch.compare.leak import judge_leak
-from maxbatch.measure.leak import Trend, agree, trend
+from maxbatch.metrics.leak import Growth, LeakRate, agree, growth
 from maxbatch.results.format import Leak
 from support import HERE, MIB, make_cell
 
@@ -14,7 +13,7 @@ sizes = st.integers(1, 2000).map(lambda count: count * MIB)
 
 
 def of(curve):
-    return trend(STEPS, [int(curve(step)) for step in STEPS])
+    return growth(STEPS, [int(curve(step)) for step in STEPS])
 
 
 @given(st.integers(20_000, 10**7), sizes, st.randoms(use_true_random=False))
@@ -49,8 +48,8 @@ def test_one_jump_is_never_a_leak(height, at):
 
 def test_doubt_is_inconclusive():
     assert of(lambda x: 5000 * x).verdict == "inconclusive"  # steady, but under the floor
-    assert trend([1, 2, 3], [0, 100 * MIB, 200 * MIB]).verdict == "inconclusive"
-    assert agree([Trend("leak", 2, 1, 3), Trend("none", 0, 0, 0)]).verdict == "inconclusive"
+    assert growth([1, 2, 3], [0, 100 * MIB, 200 * MIB]).verdict == "inconclusive"
+    assert agree([Growth("leak", 2, 1, 3), Growth("none", 0, 0, 0)]).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -69,7 +68,7 @@ def test_verdicts(before, after, verdict):
         Leak(verdict=found, size=1, low=low, high=high) for found, low, high in (before, after)
     ]
     cells = [make_cell("a", None, None, leak=leak) for leak in leaks]
-    assert judge_leak(*cells, 0.05).verdict == verdict
+    assert LeakRate().judge(*cells, 0.05, stored=False).verdict == verdict
 
 
 MODEL = """
@@ -104,7 +103,7 @@ def test_a_real_leak_is_told_from_garbage_and_its_end_is_foreseen(work):
           m: {{use: m.py, params: {{batch: 1}}, measure: [leak], duration: 1}}
         """,
     )
-    results = work.sweep("--fail-on-regression", code=1)
+    results = work.sweep("--with-source")
     level, leak, garbage = (cell["leak"] for cell in results["cells"])
     assert [level["verdict"], leak["verdict"]] == ["none", "leak"]
     assert garbage["verdict"] != "leak"
@@ -113,7 +112,7 @@ def test_a_real_leak_is_told_from_garbage_and_its_end_is_foreseen(work):
     assert results.verdicts("leak")["m@e[KIND=leak]"] == "regression"
     assert [script["confirmed"] for script in results["scripts"]] == [True]
     assert "growth, MiB" in work.report()
-    assert work.sweep()["cells"] == results["cells"]
+    assert work.sweep("--with-source", "--fail-on-regression", code=1)["cells"] == results["cells"]
 
 
 def test_a_leak_that_ends_the_process_is_still_a_leak(work):

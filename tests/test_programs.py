@@ -70,7 +70,8 @@ def test_it_is_judged_by_its_status_and_output(work, ending, status):
 
 def test_a_missing_program_has_failed(work):
     matrix(work, 'command: [no-such-program, "{batch}"], memory: 64MiB')
-    assert "no-such-program" in work.sweep(code=3).cell("m@e")["reason"]
+    assert "FileNotFoundError" in work.sweep(code=3).cell("m@e")["reason"]
+    assert "no-such-program" in work.output
 
 
 def test_its_leak_is_in_bytes_a_second(work):

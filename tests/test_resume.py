@@ -1,6 +1,5 @@
 """The same command goes on where it stopped, and measures again only what is stale."""
 
-import json
 import signal
 
 import pytest
@@ -61,8 +60,8 @@ def test_only_what_changed_is_measured_again(work):
     work.write("m.yaml", MATRIX.replace("NAME: b", "NAME: c"))
     work.sweep()
     assert measured(work) == {"c"}
-    kept = json.loads((work.folder / "out/superseded/results-1.json").read_bytes())
-    assert kept["cells"] == first["cells"]
+    work.write("m.yaml", MATRIX)
+    assert (work.sweep()["cells"], measured(work)) == (first["cells"], set())
 
 
 @pytest.mark.parametrize(
@@ -87,14 +86,94 @@ def test_a_stale_cell_is_dropped_even_when_it_is_not_selected(work):
     assert ([cell["id"] for cell in results["cells"]], results["comparisons"]) == (["m@a"], [])
 
 
-def test_a_run_from_another_device_is_stale(work):
-    results = work.sweep()
-    trials(work)
-    for record in (*results["environments"].values(), *results["cells"]):
-        record["conditions"] = "of another processor"
-    work.write("out/results.json", json.dumps(results))
+def test_a_new_thread_count_or_variable_is_another_key(work):
     work.sweep()
-    assert measured(work) == {"a", "b"}
+    for top, variables in [("threads: 2", {}), ("pass_env: [DATA]", {"DATA": "a"})]:
+        trials(work)
+        work.write("m.yaml", f"{top}\n{MATRIX}")
+        work.sweep(**variables)
+        assert measured(work) == {"a", "b"}
+
+
+READS = {
+    "open": "int(open('size.json').read())",
+    "pathlib": "int(__import__('pathlib').Path('size.json').read_text())",
+}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "use: open.py",
+        "use: pathlib_.py",
+        "command: [python, run.py, '{batch}']",
+        "command: [sh, -c, 'python run.py {batch}']",
+        "command: [sh, run.sh, '{batch}', size.json]",
+    ],
+)
+def test_a_settings_file_is_followed_and_what_trials_write_is_not(work, model):
+    count = """
+import os, subprocess
+with open("log", "a") as log:
+    print("a", 1, os.getpid(), file=log)
+open("log").read()
+subprocess.run(f"echo {os.getpid()} > by-a-child", shell=True)
+open("by-a-child").read()
+"""
+    build = "def build(batch):\n    return lambda: b'x' * (batch * {} << 20)"
+    work.write("open.py", count + build.format(READS["open"]))
+    work.write("pathlib_.py", count + build.format(READS["pathlib"]))
+    hold = "import sys, time\nheld = b'x' * (int(sys.argv[1]) * {} << 20)\ntime.sleep(0.1)"
+    work.write("run.py", count + hold.format(READS["open"]))
+    work.write(
+        "run.sh",
+        'echo a 1 $$ >> log; test $(($1 * $(cat "$2"))) -le 64 || { echo std::bad_alloc; exit 1; }',
+    )
+    work.write(
+        "m.yaml",
+        f"device: cpu\nmemory: 64MiB\nenvironments: {{a: {{{HERE}}}}}\nmodels: {{m: {{{model}}}}}",
+    )
+    work.write("size.json", "12")
+    assert work.sweep().cell("m@a")["max"] in (4, 5)
+    trials(work)
+    work.sweep()
+    assert trials(work) == []
+    work.write("size.json", "24")
+    assert work.sweep().cell("m@a")["max"] == 2
+
+
+def test_a_settings_file_that_was_absent_is_noticed(work):
+    optional = "try:\n    MIB = int(open('size').read())\nexcept OSError:\n    MIB = 6"
+    work.write("parts/helper.py", optional)
+    assert work.sweep().cell("m@a")["max"] == 10
+    work.write("size", "12")
+    assert work.sweep().cell("m@a")["max"] == 5
+
+
+def test_a_settings_file_edited_during_a_sweep_is_not_mixed_in(work):
+    work.write("size", "6")
+    edit = "import os\nMIB = int(open('size').read())\nos.system('echo 12 > new; mv new size')"
+    work.write("parts/helper.py", edit)
+    assert "size changed during the sweep" in work.run("sweep", "m.yaml", "--out", "out", code=2)
+    assert [cell["max"] for cell in work.sweep()["cells"]] == [5, 5]
+
+
+def test_a_torn_line_of_the_journal_loses_nothing_else(work):
+    first, journal = work.sweep(), work.folder / "out/.private/journal.jsonl"
+    trials(work)
+    whole = journal.read_bytes()
+    journal.write_bytes(whole[: whole.rindex(b'{"kind":"trial"') + 60])
+    assert work.sweep()["comparisons"] == first["comparisons"]
+    assert len(trials(work)) == 1
+    work.sweep()
+    assert trials(work) == []
+
+
+def test_each_trial_keeps_its_whole_log(work):
+    work.write("parts/helper.py", "MIB = 6\nprint('first', 'x' * 10**6, 'last')")
+    work.sweep("--env", "a")
+    logs = [work.folder / "out/.private/logs" / entry.log_file for entry in work.journal()]
+    assert {log.read_text() for log in logs} == {f"first {'x' * 10**6} last\n"}
 
 
 def test_without_out_an_unfinished_run_is_resumed_and_a_finished_one_is_left(work):

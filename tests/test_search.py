@@ -1,14 +1,18 @@
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from maxbatch.measure.growth import exponent, size_at
-from maxbatch.measure.search import Reading, Space, fitted_peaks, search
-from maxbatch.results.format import Outcome, Status
+from maxbatch.metrics import METRICS
+from maxbatch.metrics.base import Group
+from maxbatch.metrics.plan import Plan
+from maxbatch.metrics.size.growth import exponent, size_at
+from maxbatch.metrics.size.search import Edge, Reading, Space, fitted_peaks
+from maxbatch.results.format import Outcome, Status, Trial
 from peers import double_and_bisect
+from support import make_cell, make_subject
 
 BUDGET = 10**9
 FAILURES = [Outcome.ERROR, Outcome.CRASH, Outcome.TIMEOUT]
@@ -37,16 +41,33 @@ peaks = st.sampled_from(
 
 
 def run(answer, space, known=()):
-    seen = []
+    """Drives the product's own policy, one trial at a time."""
+    limits = {"limit": space.limit, "step": space.step, "require": space.require}
+    subject = make_subject("a", space.budget, "batch" if space.linear else "side", **limits)
+    if space.expected:
+        subject.like = make_cell(
+            "b", *space.expected, budget_bytes=space.budget, search=subject.cell.search
+        )
+    plan, cell, seen = (
+        Plan(Group([subject], [], 0.05, space.resolution), [METRICS["max"]]),
+        subject.cell,
+        [],
+    )
 
-    def probe(size):
-        assert size not in [reading.size for reading in (*known, *seen)]
-        assert size % space.step == 0
-        assert 0 < size <= space.limit
-        seen.append(answer(size))
-        return seen[-1]
+    def record(size, outcome, peak, failed_at_import):
+        figures = {"peak_bytes": peak, "before_build": failed_at_import, "seconds": 1}
+        cell.trials.append(Trial(size=size, purpose="search", outcome=outcome, **figures))
 
-    return search(probe, space, known), seen
+    for reading in known:
+        record(*astuple(reading))
+    while orders := plan.advance([subject])[0]:
+        ((_, attempt),) = orders
+        assert attempt.size not in [trial.size for trial in cell.trials]
+        assert attempt.size % space.step == 0
+        assert 0 < attempt.size <= space.limit
+        seen.append(answer(attempt.size))
+        record(*astuple(seen[-1]))
+    return Edge(cell.status, cell.max, cell.first_oom), seen
 
 
 def edge_at(edge, peak=lambda share: None, failure=Outcome.OOM):
@@ -160,6 +181,12 @@ def test_a_failed_import_ends_the_search_at_once():
 def test_a_required_size_is_never_left_inside_the_bracket(edge):
     found, _ = run(edge_at(edge), Space(BUDGET, 9999, resolution=0.2, require=1001))
     assert (found.max >= 1001) == (edge == 1001)
+
+
+@pytest.mark.parametrize("required", [7, 500, 5000])
+def test_a_required_size_is_run_wherever_it_lies(required):
+    _, seen = run(edge_at(1000), Space(BUDGET, 9999, require=required))
+    assert required in [reading.size for reading in seen]
 
 
 @given(st.integers(10, 500))

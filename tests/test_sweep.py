@@ -144,7 +144,7 @@ def test_trials_see_only_the_variables_that_are_recorded(work):
     """
     one_cell(work, model, "limit: 1", "pass_env: [DATASET]\nthreads: 2")
     results = work.sweep(DATASET="cifar", TF_XLA_FLAGS="x", LD_LIBRARY_PATH="/x", PYTHONPATH="/x")
-    assert results["environments"]["e"]["variables"] == {"DATASET": "cifar"}
+    assert results["environments"]["e"]["variables"] == {"DATASET": "<private>"}
 
 
 def test_a_budget_beyond_free_memory_is_refused(work):

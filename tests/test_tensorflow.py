@@ -118,7 +118,8 @@ def test_a_matrix_sets_xla_and_the_precision_and_each_cell_records_them(tf_work)
 def test_the_option_that_skips_the_pools_wait_reaches_tensorflow(tf_work):
     script = """
 from maxbatch.worker.tensorflow import TensorFlow
-TensorFlow({"device": "cpu", "pool_bytes": None, "threads": 1, "hasty": True})
+from maxbatch.worker.protocol import Request
+TensorFlow(Request(threads=1, skip_allocator_retry=True))
 from tensorflow.python.eager.context import context
 assert context().config.gpu_options.experimental.disallow_retry_on_allocation_failure
 """

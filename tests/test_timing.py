@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maxbatch.compare.time import judge_rounds
+from maxbatch.metrics.step_time import judge_rounds
 from support import HERE
 
 MODEL = """
@@ -55,7 +55,7 @@ def test_a_slower_step_is_a_regression_that_pytest_benchmark_can_read(work):
         f"device: cpu\nmemory: 64MiB\n{environments}\n"
         "models: {m: {use: m.py, measure: [time]}}",
     )
-    results = work.sweep()
+    results = work.sweep("--with-source")
     (found,) = results["comparisons"]
     assert (found["metric"], found["verdict"]) == ("time", "regression")
     assert found["change"] == pytest.approx(0.3, abs=0.06)
@@ -70,7 +70,7 @@ def test_a_slower_step_is_a_regression_that_pytest_benchmark_can_read(work):
         "compare", "out/benchmark.json", program=[sys.executable, "-m", "pytest_benchmark"]
     )
     assert "m@e[DELAY=0.065]" in table
-    assert work.sweep() == results
+    assert work.sweep("--with-source") == results
 
 
 def test_a_size_that_does_not_fit_is_not_timed(work):

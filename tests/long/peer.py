@@ -8,10 +8,11 @@ import json
 import runpy
 import sys
 
+from maxbatch.worker.protocol import Request
 from maxbatch.worker.tensorflow import TensorFlow
 
 model, params, budget = sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3])
-framework = TensorFlow({"device": "cpu", "pool_bytes": budget, "threads": 1, "hasty": False})
+framework = TensorFlow(Request(pool_bytes=budget, threads=1))
 build = runpy.run_path(model)["build"]
 
 

@@ -224,10 +224,7 @@ class GroupRun:
         answer: tuple[TrialResult, str] | None,
     ) -> None:
         result, log = answer or (None, "")
-        was_asleep, outcome = attempt in subject.in_allocator_retry, result and result.trial.outcome
-        subject.dozes |= was_asleep and outcome not in (None, Outcome.OOM)
-        subject.running.remove(attempt)
-        subject.in_allocator_retry.discard(attempt)
+        subject.end(attempt, outcome := result.trial.outcome if result else None)
         del self._jobs[subject, attempt]
         if not result and attempt.size <= (subject.cell.first_oom or attempt.size):
             return  # it was interrupted, and will be asked for again

@@ -10,6 +10,7 @@ from maxbatch.results.format import (
     Comparison,
     Leak,
     MetricName,
+    Outcome,
     Purpose,
     Status,
     Timing,
@@ -48,6 +49,12 @@ class Subject:
     running: set[Attempt] = field(default_factory=set)
     in_allocator_retry: set[Attempt] = field(default_factory=set)  # those that have fallen asleep
     dozes: bool = False  # one that fell asleep was no OOM
+
+    def end(self, attempt: Attempt, outcome: Outcome | None) -> None:
+        """One that was cancelled has no outcome."""
+        self.dozes |= attempt in self.in_allocator_retry and outcome not in (None, Outcome.OOM)
+        self.running.remove(attempt)
+        self.in_allocator_retry.discard(attempt)
 
 
 @dataclass(eq=False)
