@@ -5,11 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from maxbatch import paths
-from maxbatch.engine.budgets import BudgetChecks, MeterChoice
+from maxbatch.engine.budgets import Budgets
 from maxbatch.engine.environment_pool import EnvironmentPool
 from maxbatch.engine.group_run import GroupRun, Place, Request
-from maxbatch.engine.trial_log import TrialLog
-from maxbatch.metrics.base import Subject
 from maxbatch.metrics.plan import compare
 from maxbatch.results.digest import private_digest
 from maxbatch.results.format import Cell, Comparison, Run, Status
@@ -21,14 +19,10 @@ class Engine:
 
     run: Run
     environments: EnvironmentPool
-    trials: TrialLog
-    meters: MeterChoice
+    meters: Budgets
     cells: dict[str, Cell] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)  # by cell id, as `cells` is
-    _subjects: dict[str, Subject] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._checks = BudgetChecks(self.environments, self.trials)
+    _known: dict[str, Place] = field(default_factory=dict)  # by key
 
     def compare(self, request: Request) -> list[Comparison]:
         """Runs whatever trials the verdicts need and the journal lacks."""
@@ -39,7 +33,7 @@ class Engine:
             for group in groups:
                 group.resolve()
             pool.scheduler.run()
-            self.trials.check_unchanged()
+            self.meters.trials.check_unchanged()
         finally:
             self._collect(request, groups)
         return self.run.comparisons
@@ -55,17 +49,15 @@ class Engine:
         rank = 0
         for name, specs in cells.items():
             part = replace(request, cells=specs, pairs=pairs[name])
-            groups.append(GroupRun(part, self._checks, self.meters, self._subjects, groups, rank))
+            groups.append(GroupRun(part, self.meters, self._known, groups, rank))
             rank += len(specs)
         return groups
 
     def _collect(self, request: Request, groups: list[GroupRun]) -> None:
         run, comparisons = self.run, []
         for group in groups:
-            for subject, place in group.places.items():
-                if not subject.is_stored:
-                    self.cells[place.spec.id] = self._complete(subject.cell, place)
-                    self.places[place.spec.id] = place
+            for place in (place for place in group.places if not place.is_stored):
+                self.cells[place.spec.id], self.places[place.spec.id] = self._complete(place), place
             for before, after in group.pairs:
                 earlier = request.baselines[after.cell.id].run if before.is_stored else ""
                 if earlier:
@@ -75,13 +67,15 @@ class Engine:
                     comparisons += compare(run, before.cell, after.cell, earlier)
         order = {spec.id: number for number, spec in enumerate(self.environments.matrix.cells)}
         run.cells = sorted(self.cells.values(), key=lambda cell: order.get(cell.id, len(order)))
+        note = f"Every cell is measured by the process meter, because {self.meters.reason}."
+        run.notes += [note] if self.meters.reason and note not in run.notes else []
         records = self.environments.records
         run.environments = {cell.environment: records[cell.environment] for cell in run.cells}
         run.comparisons = sorted(comparisons, key=lambda each: each.before.run != run.id)
 
-    def _complete(self, cell: Cell, place: Place) -> Cell:
-        measurement, model = place.measurement, place.spec.model
-        inputs = self.trials.inputs(measurement)
+    def _complete(self, place: Place) -> Cell:
+        cell, measurement, model = place.cell, place.measurement, place.model
+        inputs = self.meters.trials.inputs(measurement)
         cell.imports = {path: min(contents) for path, contents in inputs.items() if contents}
         cell.settings, cell.libraries = measurement.settings, sorted(measurement.libraries)
         cell.outside_pool = self.meters.outside_pool.get(model.family, measurement.outside_pool)

@@ -21,6 +21,8 @@ from maxbatch.trial.outcome import excerpt
 from maxbatch.trial.runner import Runner
 from maxbatch.trial.variables import trial_variables
 
+Built = InstalledEnvironment | UnavailableError
+
 
 @dataclass
 class EnvironmentPool:
@@ -83,7 +85,7 @@ class EnvironmentPool:
         device, driver = self.device, self.device.card and self.device.card.driver
         return digest(*parts, self.matrix.folder, device.name, device.threads, driver)
 
-    def _build(self, spec: EnvironmentSpec) -> InstalledEnvironment | UnavailableError:
+    def _build(self, spec: EnvironmentSpec) -> Built:
         self.progress.update(spec.name, "building the environment")
         matrix = replace(self.matrix, environments=self.matrix.environments | {spec.name: spec})
         where = self.device.kind, self.today, self.device.card, self.shared
@@ -92,9 +94,7 @@ class EnvironmentPool:
         except UnavailableError as error:
             return error
 
-    def _take(
-        self, spec: EnvironmentSpec, built: InstalledEnvironment | UnavailableError | None
-    ) -> None:
+    def _take(self, spec: EnvironmentSpec, built: Built | None) -> None:
         if built is None:
             return
         if isinstance(built, UnavailableError):
@@ -112,17 +112,15 @@ class EnvironmentPool:
         for note in record.notes:
             self.progress.say(f"{spec.name}: {note}")
         ready = f"ready: Python {record.python}, {len(record.packages)} packages"
-        self.progress.finish(
-            spec.name, f"unavailable: {record.problem}" if record.problem else ready
-        )
+        state = f"unavailable: {record.problem}" if record.problem else ready
+        self.progress.finish(spec.name, state)
         for then in self._waiting.pop(spec.name):
             then()
 
     def _describe(self, spec: EnvironmentSpec, built: InstalledEnvironment) -> Environment:
         asked = {"cuda": spec.cuda, "cudnn": spec.cudnn, "as_is": spec.user_managed and "yes"}
-        unused = not self.device.card and any(
-            (spec.cuda, spec.cudnn, spec.cuda_home, spec.cudnn_home)
-        )
+        unused = not self.cards and (spec.cuda or spec.cudnn or spec.cuda_home or spec.cudnn_home)
+        notes = ["Its CUDA and cuDNN play no part on a CPU."] if unused else []
         return Environment(
             python=built.inventory.python,
             packages=built.inventory.packages,
@@ -133,7 +131,7 @@ class EnvironmentPool:
             switches=spec.switches,
             cuda=built.cuda.described,
             asked={key: value for key, value in asked.items() if value},
-            notes=[*built.cuda.notes, *["Its CUDA and cuDNN play no part on a CPU."] * unused],
+            notes=[*built.cuda.notes, *notes],
             spec_hash=self._hash(spec),
             cache_key=self._hash(built.content, replace(spec, name="", family="")),
         )

@@ -36,7 +36,7 @@ class TrialEnded(Record):
     kind: Literal["trial"] = "trial"
     key: str
     measurement_id: str
-    result: TrialResult | None  # none for one that was cut short
+    result: TrialResult | None = None  # none for one that was cut short
     size: int
     is_lasting: bool = True  # as opposed to a failure whose cause may pass
     log_file: str = ""

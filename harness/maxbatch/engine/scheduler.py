@@ -11,15 +11,15 @@ import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from maxbatch.environments.commands import stop_on
 from maxbatch.errors import StoppedError
 from maxbatch.locks import machine_lock
-from maxbatch.trial.runner import Control
+from maxbatch.trial.runner import Answer, Control
 
 # A trial that has been idle this long gives up its core, and after this long counts as asleep.
 # One that has woken before is waiting for input, and keeps its core until it is asleep.
@@ -29,7 +29,6 @@ BUILDS_AT_ONCE = 2
 
 # A script's sleep cannot be seen, so it takes no core. `alone` has the machine to itself.
 Kind = Literal["build", "trial", "script", "alone"]
-Answer = TypeVar("Answer")
 
 
 @dataclass(eq=False)
@@ -122,19 +121,19 @@ class Scheduler:
         job.on_end(answer)
 
 
-def in_turns(
-    first: Callable[[Control], Answer], second: Callable[[Control], Answer], control: Control
-) -> list[Answer]:
-    """Runs two timed trials at once, with the pipes by which they take turns at every step."""
+def in_turns(works: Sequence[Callable[[Control], Answer]], control: Control) -> list[Answer]:
+    """Runs one trial, or two timed ones with the pipes by which they take turns at every step."""
 
-    def run(work: Callable[[Control], Answer], take: int, give: int) -> Answer:
+    def run(side: int, take: int, give: int) -> Answer:
         try:
-            return work(replace(control, turns=(take, give, work is first)))
+            return works[side](replace(control, turns=(take, give, side == 0)))
         finally:  # this frees the other side
             os.close(take)
             os.close(give)
 
+    if len(works) == 1:
+        return [works[0](control)]
     (take_first, give_second), (take_second, give_first) = os.pipe(), os.pipe()
     with ThreadPoolExecutor(1) as thread:
-        other = thread.submit(run, second, take_second, give_second)
-        return [run(first, take_first, give_first), other.result()]
+        other = thread.submit(run, 1, take_second, give_second)
+        return [run(0, take_first, give_first), other.result()]

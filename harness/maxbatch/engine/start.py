@@ -14,7 +14,7 @@ from maxbatch.device import host
 from maxbatch.device.choose import Device, choose_device
 from maxbatch.device.pool import WAIT_SECONDS, claim_cards
 from maxbatch.engine import Progress
-from maxbatch.engine.budgets import MeterChoice
+from maxbatch.engine.budgets import Budgets
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.environment_pool import EnvironmentPool
 from maxbatch.engine.journal import JOURNAL, Journal, RunEnded, RunStarted, read_journal
@@ -22,6 +22,7 @@ from maxbatch.engine.scheduler import Scheduler
 from maxbatch.engine.trial_log import TrialLog
 from maxbatch.errors import UserError
 from maxbatch.matrix.specs import CellSpec, Matrix, Shard
+from maxbatch.meters import make_meter
 from maxbatch.results.digest import digest, private_digest
 from maxbatch.results.format import Run
 from maxbatch.results.store import RESULTS, claim_folder, load, rendered_files, set_aside
@@ -78,8 +79,8 @@ def open_engine(
             f"{'Starting' if start is new else 'Resuming'} {folder}: {count(len(chosen), 'cell')} "
             f"on the {device.kind.upper()} ({several}{device.name})."
         )
-        meters = MeterChoice(device, matrix.meter)
-        largest = max((meters.meter(spec.model).footprint for spec in chosen), default=1)
+        budget = max((device.model_budget(spec.model) for spec in chosen), default=0)
+        largest = make_meter(device.kind, "allocator", budget).footprint
         room = max(host.free_memory() // largest, 1)
         cores = min(max(host.cores() // matrix.threads, 1), MOST_JOBS)
         given = min(len(device.cards), options.jobs or len(device.cards)) if cards else options.jobs
@@ -98,7 +99,7 @@ def open_engine(
             threshold=matrix.threshold,
             machine=device.machine(),
         )
-        yield Engine(run, pool, TrialLog(journal), meters), folder
+        yield Engine(run, pool, Budgets(pool, TrialLog(journal), matrix.meter)), folder
 
 
 def _open_journal(
@@ -107,17 +108,16 @@ def _open_journal(
     journal = Journal(folder)
     start = next((each for each in journal.earlier if isinstance(each, RunStarted)), None)
     public = load(folder) if (folder / RESULTS).exists() else None
-    for file in () if start or public else rendered_files(folder):
-        raise UserError(f"{folder} has a {file.name} but no run. Choose another --out.")
+    if not (start or public) and (files := rendered_files(folder)):
+        raise UserError(f"{folder} has a {files[0].name} but no run. Choose another --out.")
     if public and public.has_history and public.id == folder.resolve().name:
         raise UserError(f"{folder} is a night of a history, which is never written again.")
     if start and not (public and public.id != start.id):
         has_ended = any(isinstance(each, RunEnded) and each.is_night for each in journal.earlier)
-        if not has_ended and start.id not in nights:
-            if (start.shard, start.task) != (new.shard, new.task):
-                raise UserError(
-                    f"{folder} holds another shard or a bisection. Choose another --out."
-                )
+        is_open = not has_ended and start.id not in nights
+        if is_open and (start.shard, start.task) != (new.shard, new.task):
+            raise UserError(f"{folder} holds another shard or a bisection. Choose another --out.")
+        if is_open:
             return journal, start
     if earlier := public or start:
         progress.say(f"{earlier.id} is not resumed. {set_aside(folder, earlier.id)} keeps it.")
@@ -131,10 +131,8 @@ def _default_folder(new: RunStarted) -> Path:
     journals = sorted(RESULTS_ROOT.glob(f"*/{JOURNAL}"), key=lambda file: -file.stat().st_mtime)
     for folder in (file.parent.parent for file in journals):
         entries = read_journal(folder)
-        if (
-            isinstance(start := next(entries, None), RunStarted)
-            and start.matrix_id == new.matrix_id
-        ):
+        start = next(entries, None)
+        if isinstance(start, RunStarted) and start.matrix_id == new.matrix_id:
             if not any(isinstance(each, RunEnded) and each.finished for each in entries):
                 return folder
             break

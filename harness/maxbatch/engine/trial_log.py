@@ -7,7 +7,8 @@ read. Stale trials stay in the journal, under a key that nobody asks for.
 import os
 import secrets
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from maxbatch import __version__
@@ -16,8 +17,8 @@ from maxbatch.errors import UserError
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.meters import Meter
 from maxbatch.results.digest import digest, file_digest
-from maxbatch.results.format import Environment, Trial
-from maxbatch.trial.runner import TrialResult
+from maxbatch.results.format import Environment, Outcome, Trial
+from maxbatch.trial.runner import Answer
 
 # A person's edit gives a file two contents. One that has had this many is being written by trials.
 CONTENTS_OF_AN_OUTPUT = 3
@@ -25,8 +26,8 @@ CONTENTS_OF_AN_OUTPUT = 3
 
 def cell_key(environment: Environment, meter: Meter, name: str, model: ModelSpec | None) -> str:
     """Every field of the model counts, but for those that only choose which trials to run."""
-    choices = {"limit": 0, "require": None, "measure": (), "size": None, "timeout": 0}
-    resolved = model and replace(model, compared_with=None, **choices)  # type: ignore[arg-type]
+    choices = "limit", "require", "measure", "size", "timeout", "compared_with"
+    resolved = model and {key: value for key, value in vars(model).items() if key not in choices}
     return digest(__version__, environment.cache_key, meter, name, resolved)
 
 
@@ -73,12 +74,23 @@ class TrialLog:
             if not self._is_output(path, contents | self._contents[path])
         }
 
-    def record(self, measurement: Measurement, entry: TrialEnded) -> None:
-        for file in entry.result.files if entry.result else ():
-            if file.use != "written":
-                self._contents[file.path].add(file.digest)
+    def record(
+        self,
+        measurement: Measurement,
+        name: str,
+        size: int,
+        answer: Answer | None,
+        lasting: Collection[Outcome] = (Outcome.FIT, Outcome.OOM),
+    ) -> None:
+        """With no answer, the trial was cut short. Only a `lasting` outcome is used on resuming."""
+        result, log = answer or (None, "")
+        for file in (f for f in result.files if f.use != "written") if result else ():
+            self._contents[file.path].add(file.digest)
             if file.use == "code" and len(self._contents[file.path] - {""}) > 1:
                 raise _changed(file.path)
+        entry = TrialEnded(key=measurement.key, measurement_id=measurement.id, size=size)
+        entry.result, entry.is_lasting = result, not result or result.trial.outcome in lasting
+        entry.log_file = self._journal.keep_log(f"{name}-{size}", log)
         self._journal.add(entry)
         self._take(measurement, entry)
 
@@ -99,8 +111,7 @@ class TrialLog:
         return all(contents == {self._on_disk[path]} - {""} for path, contents in inputs.items())
 
     def _take(self, measurement: Measurement, entry: TrialEnded) -> None:
-        result: TrialResult | None = entry.result
-        if result is None:
+        if (result := entry.result) is None:
             measurement.cut_short.append(entry.size)
             return
         measurement.trials.append(result.trial)

@@ -5,24 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from maxbatch.matrix.specs import ModelSpec
-from maxbatch.results.format import (
-    Cell,
-    Comparison,
-    Leak,
-    MetricName,
-    Outcome,
-    Purpose,
-    Status,
-    Timing,
-    Verdict,
-)
+from maxbatch.results.format import Cell, Comparison, MetricName, Outcome, Purpose, Status, Verdict
 from maxbatch.units import show_change
 
 # An earlier run's size is kept while it is no more than this share of every maximum.
 CLEAR = 0.85
-STORED_TRIALS_STAND = (
-    "The baseline's stored trials stand, since it could not be run again as it was."
-)
+STORED_TRIALS_STAND = "The baseline could not be run as it was, so its stored trials stand."
 
 
 class Attempt(NamedTuple):
@@ -126,9 +114,9 @@ class Metric(ABC):
     @abstractmethod
     def sentence(self, cell: Cell) -> str: ...
 
-    @abstractmethod
     def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
         """What a change rests on. `old` and `new` are the names to call the sides by."""
+        return "Every process on each side agreed."
 
     def side_value(self, comparison: Comparison, cell: Cell, other: Cell) -> str:
         return self.label(cell)
@@ -205,7 +193,8 @@ def mismatch_reason(before: Cell, after: Cell) -> str | None:
     return None
 
 
-def size_mismatch(before: Leak | Timing | None, after: Leak | Timing | None) -> str | None:
+def size_mismatch(before: Any, after: Any) -> str | None:
+    """Of two results that are each measured at one size."""
     if not before or not after:
         return "It was not measured at a size that fits in both."
     return "They were measured at different sizes." if before.size != after.size else None

@@ -16,26 +16,22 @@ def test_allocations(meter: Meter) -> list[Attempt]:
     ]
 
 
-def check_budget(meter: Meter, trials: Sequence[Trial]) -> BudgetCheck | None:
-    """None until the trials tell."""
+def check_budget(meter: Meter, trials: Sequence[Trial], problem: str = "") -> BudgetCheck | None:
+    """None until the trials tell. `problem` is what is known to be wrong without them."""
+    found = BudgetCheck(meter=meter.name, budget_bytes=meter.size, result="holds", reason=problem)
     done = {trial.size: trial for trial in trials}
     for size in meter.test_sizes:
+        if found.reason:
+            break
         if not (trial := done.get(size)):
             return None
-        if trial.outcome is (Outcome.FIT if size < meter.size else Outcome.OOM):
-            continue
-        sizes = show_bytes(size), show_bytes(meter.size)
-        if trial.outcome is Outcome.FIT:
-            reason = "It does not keep to the {} meter: {} fitted in a budget of {}."
-            reason = reason.format(meter.name, *sizes)
-        elif trial.before_build:
-            reason = f"It does not start: {trial.message}"
-        else:
-            reason = "It failed to allocate {} of {}: {}".format(*sizes, trial.message)
-        return BudgetCheck(
-            meter=meter.name,
-            budget_bytes=meter.size,
-            result="ignored" if trial.outcome is Outcome.FIT else "broken",
-            reason=reason,
-        )
-    return BudgetCheck(meter=meter.name, budget_bytes=meter.size, result="holds")
+        sizes = f"{show_bytes(size)} in a budget of {show_bytes(meter.size)}"
+        if trial.outcome is Outcome.FIT and size > meter.size:
+            found.result = "ignored"
+            found.reason = f"It does not keep to the {meter.name} meter: it fitted {sizes}."
+            return found
+        if trial.outcome is not (Outcome.FIT if size < meter.size else Outcome.OOM):
+            what = "does not start" if trial.before_build else f"failed to allocate {sizes}"
+            found.reason = f"It {what}: {trial.message}"
+    found.result = "broken" if found.reason else "holds"
+    return found

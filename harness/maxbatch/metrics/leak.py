@@ -10,27 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from maxbatch.metrics.base import (
-    Attempt,
-    Finding,
-    Group,
-    Metric,
-    Subject,
-    common_size,
-    leading_number,
-    size_mismatch,
-    unsearched_status,
-)
-from maxbatch.results.format import (
-    Cell,
-    Comparison,
-    Leak,
-    LeakVerdict,
-    Outcome,
-    Samples,
-    Trial,
-    Verdict,
-)
+from maxbatch.metrics import base
+from maxbatch.metrics.base import Attempt, Finding, Group, Metric, Subject, leading_number
+from maxbatch.results.format import Cell, Leak, LeakVerdict, Outcome, Samples, Trial, Verdict
 from maxbatch.units import count, show_bytes
 from maxbatch.worker import floor
 
@@ -129,7 +111,7 @@ class LeakRate(Metric):
 
     def _state(self, subject: Subject, group: Group) -> tuple[list[Trial], int | None]:
         """The trials so far, and the size of the next if one is due."""
-        size = common_size(subject, group, self.name)
+        size = base.common_size(subject, group, self.name)
         trials = [trial for trial in subject.cell.trials_for("leak") if trial.size == size]
         is_due = len(trials) < PROCESSES and all(trial.samples for trial in trials)
         return trials, size if is_due else None
@@ -143,10 +125,14 @@ class LeakRate(Metric):
         if size or not trials:
             return {"leak": None}
         leak = _conclude(subject.cell, trials)
-        return {"leak": leak} | unsearched_status(subject, "" if trials[0].samples else leak.reason)
+        return {"leak": leak} | base.unsearched_status(
+            subject, "" if trials[0].samples else leak.reason
+        )
 
     def judge(self, before: Cell, after: Cell, threshold: float, *, stored: bool) -> Finding:
-        if (reason := size_mismatch(before.leak, after.leak)) or not (before.leak and after.leak):
+        if (reason := base.size_mismatch(before.leak, after.leak)) or not (
+            before.leak and after.leak
+        ):
             return Finding(Verdict.NOT_COMPARABLE, reason=reason or "")
         for cell, leak in ((before, before.leak), (after, after.leak)):
             if leak.verdict == "inconclusive":
@@ -189,10 +175,7 @@ class LeakRate(Metric):
             text += f"; at that rate the budget is gone near {unit} {leak.exhausted_at:,}"
         return f"{text}. {leak.reason}" if leak.reason else text
 
-    def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
-        return "Every process on each side agreed."
-
-    def side_value(self, comparison: Comparison, cell: Cell, other: Cell) -> str:
+    def side_value(self, comparison: object, cell: Cell, other: Cell) -> str:
         return self.label(cell).removeprefix("leaks ").replace("no leak", "nothing")
 
     def script_confirms(self, before: str, after: str, cell: Cell, threshold: float) -> bool:

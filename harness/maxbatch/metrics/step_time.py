@@ -4,19 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from maxbatch.metrics.base import (
-    STORED_TRIALS_STAND,
-    Attempt,
-    Finding,
-    Group,
-    Metric,
-    Order,
-    Subject,
-    common_size,
-    mismatch_reason,
-    size_mismatch,
-    unsearched_status,
-)
+from maxbatch.metrics import base
+from maxbatch.metrics.base import Attempt, Finding, Group, Metric, Order, Subject
 from maxbatch.results.format import Cell, Comparison, Outcome, Timing, Trial, Verdict
 from maxbatch.units import show_duration
 
@@ -34,9 +23,8 @@ def stats(values: Iterable[float]) -> Any:
 
 
 def _all_timed(cell: Cell) -> list[Trial]:
-    return [
-        t for t in cell.trials if t.purpose == "time" and cell.time and t.size == cell.time.size
-    ]
+    size = cell.time.size if cell.time else None
+    return [trial for trial in cell.trials if (trial.purpose, trial.size) == ("time", size)]
 
 
 def _timed(cell: Cell, partner: Cell) -> list[Trial]:
@@ -79,7 +67,7 @@ def _round(before: Subject, after: Subject, threshold: float) -> list[Order]:
     """Each round starts with the other side, so that neither always follows the other."""
     old, new = before.cell, after.cell
     sides = _timed(old, new), _timed(new, old)
-    if mismatch_reason(old, new) or size_mismatch(old.time, new.time) or not new.time:
+    if base.mismatch_reason(old, new) or base.size_mismatch(old.time, new.time) or not new.time:
         return []
     if not (before.can_run and after.can_run) or _failure([*sides[0], *sides[1]]):
         return []
@@ -104,12 +92,13 @@ class StepTime(Metric):
                 return orders
         for subject in group.subjects:
             time, trials = subject.cell.time, _all_timed(subject.cell)
-            if time and subject.can_run and len(trials) < ROUNDS and not _failure(trials):
+            can_run = subject.can_run and not subject.is_stored
+            if time and can_run and len(trials) < ROUNDS and not _failure(trials):
                 return [(subject, Attempt(time.size, "time", len(trials) + 1))]
         return []
 
     def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
-        if not (size := common_size(subject, group, self.name)):
+        if not (size := base.common_size(subject, group, self.name)):
             return {"time": None}
         cell, timing = subject.cell, Timing(size=size)
         trials = [t for t in cell.trials if t.purpose == "time" and t.size == size]
@@ -120,11 +109,13 @@ class StepTime(Metric):
             timing.median, timing.q1, timing.q3 = found.median, found.q1, found.q3
             timing.processes = len(trials)
         is_over = failure or len(trials) >= ROUNDS
-        return {"time": timing} | (unsearched_status(subject, timing.reason) if is_over else {})
+        return {"time": timing} | (
+            base.unsearched_status(subject, timing.reason) if is_over else {}
+        )
 
     def judge(self, before: Cell, after: Cell, threshold: float, *, stored: bool) -> Finding:
         """A baseline's environment runs today's code, so those rounds cannot see a slower edit."""
-        if reason := size_mismatch(before.time, after.time):
+        if reason := base.size_mismatch(before.time, after.time):
             return Finding(Verdict.NOT_COMPARABLE, reason=reason)
         sides = _timed(before, after), _timed(after, before)
         then = [t for t in _all_timed(before) if t.partner != after.measurement_id]
@@ -138,7 +129,7 @@ class StepTime(Metric):
             apart = judge_rounds(_changes(then, _all_timed(after)), threshold)
             is_hidden = apart.verdict is Verdict.REGRESSION and found.verdict is not apart.verdict
             if is_hidden or len(changes) < ROUNDS:
-                return replace(apart, reason=apart.reason or STORED_TRIALS_STAND)
+                return replace(apart, reason=apart.reason or base.STORED_TRIALS_STAND)
         return found
 
     def title(self, cell: Cell) -> str:

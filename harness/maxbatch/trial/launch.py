@@ -18,6 +18,9 @@ from maxbatch import paths
 from maxbatch.errors import StoppedError
 from maxbatch.reaper import reaper
 
+IMPORT_SECONDS = 120
+SWITCH = "MAXBATCH_FORK"  # set to 0, it gives every trial a new interpreter
+
 
 class WorkerPipes(NamedTuple):
     """The descriptors that a worker gets."""
@@ -53,14 +56,9 @@ class Interpreter:
             **streams,
         )
 
-    def launch(self, ends: WorkerPipes, scratch: str) -> Child:
-        return self.start(
-            scratch,
-            stdin=ends.question,
-            stdout=ends.log,
-            stderr=ends.log,
-            pass_fds=[ends.channel, *ends.others],
-        )
+    def launch(self, pipes: WorkerPipes, scratch: str) -> Child:
+        streams = {"stdin": pipes.question, "stdout": pipes.log, "stderr": pipes.log}
+        return self.start(scratch, pass_fds=[pipes.channel, *pipes.others], **streams)
 
 
 def has_exited(pid: int) -> bool:
@@ -84,11 +82,6 @@ def _stat(folder: Path) -> list[bytes]:
         return [b"X"]
 
 
-IMPORT_SECONDS = 120
-# Set to 0, gives every trial a new interpreter.
-SWITCH = "MAXBATCH_FORK"
-
-
 class _Server:
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter = interpreter
@@ -96,15 +89,10 @@ class _Server:
         self._talking = threading.Lock()
         self._usable: bool | None = None
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         with theirs:
-            self._process = interpreter.start(
-                reaper().scratch,
-                str(theirs.fileno()),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-            )
+            line = theirs.fileno()
+            self._process = interpreter.start(reaper().scratch, str(line), pass_fds=[line], **quiet)
 
     def usable(self, stop: threading.Event) -> bool:
         """Where it is not, a new interpreter runs the trial, and shows any error in its log."""
@@ -128,8 +116,8 @@ class _Server:
                 return int(answer)
         raise RuntimeError("the process that forks trials has ended")
 
-    def launch(self, ends: WorkerPipes, scratch: str) -> Child:
-        return _Forked(self.ask({"scratch": scratch}, ends.question, ends.log, ends.channel), self)
+    def launch(self, pipes: WorkerPipes, scratch: str) -> Child:
+        return _Forked(self.ask({"scratch": scratch}, *pipes[:3]), self)
 
     def close(self) -> None:
         self._line.close()
@@ -177,9 +165,8 @@ class Forks:
     def drop(self, python: Path) -> None:
         """Ends the idle servers of a Python whose environment is about to be removed."""
         with self._lock:
-            for server in [
-                s for s in self._servers if s.interpreter.python == python and not s.users
-            ]:
+            idle = [s for s in self._servers if s.interpreter.python == python and not s.users]
+            for server in idle:
                 self._servers.remove(server)
                 server.close()
 

@@ -78,6 +78,9 @@ class TrialResult(Record):
     outside_pool: str = ""  # why the pool's cap does not bound this model, if it does not
 
 
+Answer = tuple[TrialResult, str]  # and the trial's whole log
+
+
 @dataclass(frozen=True)
 class Runner:
     installed: InstalledEnvironment
@@ -111,8 +114,7 @@ class Runner:
 
     def trial(
         self, model: ModelSpec | None, meter: Meter, attempt: Attempt, control: Control
-    ) -> tuple[TrialResult, str]:
-        """Also gives its whole log."""
+    ) -> Answer:
         request, metric = self.request(model, meter, attempt), metric_of(attempt.purpose)
         pooled = POOLED_POLL_SECONDS if meter.pool_bytes else POLL_SECONDS
         limits = Limits(

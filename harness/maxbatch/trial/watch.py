@@ -17,17 +17,8 @@ from maxbatch.reaper import reaper
 from maxbatch.trial.launch import Child, Launch, WorkerPipes, has_exited, idle_at
 from maxbatch.trial.tree import Tree
 from maxbatch.units import MIB
-from maxbatch.worker.protocol import (
-    Done,
-    Event,
-    Exited,
-    FileUsed,
-    Raised,
-    Ready,
-    Request,
-    Sample,
-    Started,
-)
+from maxbatch.worker import protocol
+from maxbatch.worker.protocol import Done, Exited, FileUsed, Raised, Ready, Request, Sample
 
 # An allocator's dump is thousands of small writes. They are left to gather for this long.
 GATHER_SECONDS = 0.005
@@ -38,7 +29,7 @@ MACHINE_RESERVE = 1024 * MIB
 SAMPLE_SECONDS = 0.1
 
 Cause = Literal["timeout", "budget", "machine", "followed"]
-_EVENTS = {kind.__name__: kind for kind in get_args(Event)}
+_EVENTS = {kind.__name__: kind for kind in get_args(protocol.Event)}
 
 
 @dataclass(frozen=True)
@@ -187,9 +178,9 @@ class _Watcher:
             self._take(_EVENTS[kind](*fields))
         return bool(readable)
 
-    def _take(self, event: Event) -> None:
+    def _take(self, event: protocol.Event) -> None:
         match event:
-            case Started():
+            case protocol.Started():
                 self._output.facts = event.facts
             case FileUsed():
                 self._output.files.append(event)
