@@ -8,19 +8,20 @@ from pathlib import Path
 
 import pytest
 
-from maxbatch import paths
 from maxbatch.environments.cuda import plan
 from maxbatch.environments.ensure import InstalledEnvironment
 from maxbatch.environments.install import Inventory
 from maxbatch.environments.libraries import provide_libraries
+from maxbatch.frameworks import framework_named
+from maxbatch.frameworks.base import XLA_RAN
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
-from maxbatch.measure.search import Space
+from maxbatch.metrics.size.policy import counted_trials
+from maxbatch.metrics.size.search import Space
 from maxbatch.results.format import Trial
-from maxbatch.sweep.bracket import counted_trials
 from maxbatch.trial.outcome import judge_libraries
-from maxbatch.trial.switches import XLA_RAN, settings
 from maxbatch.trial.variables import gpu_variables
 from maxbatch.trial.watch import WorkerOutput
+from maxbatch.worker.protocol import Done
 from support import make_cell
 
 FLOATED = {"nvidia-cuda-runtime-cu12": "12.9.79", "nvidia-cudnn-cu12": "9.29.0.40"}
@@ -73,38 +74,41 @@ def test_homes_lead_the_path_and_a_library_from_elsewhere_is_an_error(work, monk
         str(work.folder / d) for d in ("dnn", "cuda/lib64", "driver")
     ]
     assert variables["XLA_FLAGS"] == f'--xla_gpu_cuda_data_dir="{work.folder}/cuda"'
-    assert settings("tensorflow", "gpu", {}, variables, "") == {
+    settings = framework_named("tensorflow").settings
+    assert settings("gpu", {}, variables, "") == {
         "XLA": "off",
         "autotuning": "off",
         "workspace": "512 MiB",
         "allocator": "bfc",
     }
-    assert settings("tensorflow", "gpu", {}, variables, XLA_RAN)["autotuning"] == "on"
+    assert settings("gpu", {}, variables, XLA_RAN)["autotuning"] == "on"
 
     def judged(*names):
-        script = "import ctypes, json, runpy, sys; [*map(ctypes.CDLL, sys.argv[2:])]; "
-        script += "print(json.dumps(runpy.run_path(sys.argv[1])['loaded']()))"
-        command = [sys.executable, "-c", script, paths.WORKER / "libraries.py", *names]
+        script = "import ctypes, json, sys; [*map(ctypes.CDLL, sys.argv[1:])]; "
+        script += "from maxbatch.worker.process import loaded_libraries; "
+        command = [sys.executable, "-c", script + "print(json.dumps(loaded_libraries()))", *names]
         loaded = json.loads(subprocess.check_output(command, env=variables))
         assert len(loaded) == len(names)
-        return judge_libraries(WorkerOutput(events={"done": {"libraries": loaded}}), cuda.folders())
+        return judge_libraries(WorkerOutput(done=Done(libraries=loaded)), cuda.folders())
 
     assert judged("libcudart.so.9.0", "libcudnn.so.7") is None
-    assert (
-        "host/libcublas.so.9.0, which is not"
-        in judged(work.folder / "host/libcublas.so.9.0").message
-    )
+    foreign = judged(work.folder / "host/libcublas.so.9.0")
+    assert "a libcublas.so.9.0 that is not the environment's" in foreign.message
+    assert foreign.log.endswith("host/libcublas.so.9.0")
 
 
-def test_hasty_failures_are_set_aside_once_one_fits_with_the_wait():
+def test_failures_without_the_wait_do_not_count_once_one_fits_with_it():
     def outcomes(*rows):
         trials = [
-            Trial(size=s, purpose="search", outcome=o, hasty=h, seconds=1) for s, o, h in rows
+            Trial(size=s, purpose="search", outcome=o, skip_allocator_retry=h, seconds=1)
+            for s, o, h in rows
         ]
         counted = counted_trials(make_cell("e", None, None, trials=trials), Space(1, 99))
-        return {size: (trial.outcome, trial.hasty) for size, trial in counted.items()}
+        return {
+            size: (trial.outcome, trial.skip_allocator_retry) for size, trial in counted.items()
+        }
 
-    hasty = (8, "fit", True), (12, "oom", True), (9, "oom", True)
-    assert outcomes(*hasty, (9, "oom", False))[9] == ("oom", False)
-    assert outcomes(*hasty, (9, "fit", False)) == {8: ("fit", True), 9: ("fit", False)}
+    unwaited = (8, "fit", True), (12, "oom", True), (9, "oom", True)
+    assert outcomes(*unwaited, (9, "oom", False))[9] == ("oom", False)
+    assert outcomes(*unwaited, (9, "fit", False)) == {8: ("fit", True), 9: ("fit", False)}
     assert outcomes((8, "oom", False), (8, "fit", False))[8] == ("oom", False)

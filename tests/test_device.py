@@ -12,9 +12,9 @@ import fake_driver
 from fake_driver import make_card
 from maxbatch import cli
 from maxbatch.cli.options import default_matrix
-from maxbatch.device import gpu_processes
+from maxbatch.device import pool
 from maxbatch.device.choose import choose_device
-from maxbatch.device.pool import claim
+from maxbatch.device.pool import claim_cards
 from maxbatch.matrix.values import memory
 from support import HERE, MIB, PAGES
 
@@ -35,7 +35,7 @@ COMMAND = '{command: [python, train.py, "{batch}"]}'
 
 @pytest.fixture
 def driver(monkeypatch):
-    monkeypatch.setattr(gpu_processes, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(pool, "POLL_SECONDS", 0.05)
     return fake_driver.install(monkeypatch)
 
 
@@ -181,10 +181,10 @@ def test_a_notebooks_own_kernel_is_named_as_such():
 
 
 def test_two_runs_never_share_a_card(driver, sweep):
-    with claim(choose_device("gpu").cards, 0, 0, print):
+    with claim_cards(choose_device("gpu").cards, 0, 0, print):
         assert "Another maxbatch run has the Tesla T4" in sweep(2, "--wait", "0.1")
         driver.cards.append(make_card())
-        with claim(choose_device("gpu").cards, 0, 0, print) as second:
+        with claim_cards(choose_device("gpu").cards, 0, 0, print) as second:
             assert [card.uuid for card in second.cards] == [driver.cards[1].uuid]
 
 

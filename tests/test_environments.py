@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.environments.install import check_pins
-from maxbatch.environments.install import take_inventory
+from maxbatch.environments.install import check_pins, take_inventory
 from maxbatch.environments.tensorflow import distribution, era
 from support import HERE, wait_for
 from tiny_index import make_wheel
@@ -81,7 +80,8 @@ def test_one_that_will_not_install_is_reported_and_the_others_go_on(work, index)
         "m@a[lib=2.0.0]": "regression",
     }
     assert results.cell("m@a[lib=9.9.9]")["status"] == "unavailable"
-    assert "no version of lib==9.9.9" in work.report()
+    assert "no version of lib==9.9.9" in work.output
+    assert "uv could not resolve its packages" in work.report()
 
 
 def test_a_private_index_without_dates_in_pips_settings(work, index):

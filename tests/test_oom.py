@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import pytest
 
+from maxbatch.meters import make_meter
 from maxbatch.oom.evidence import find_evidence
-from maxbatch.trial.outcome import Budget, judge
+from maxbatch.trial.outcome import judge
 from maxbatch.trial.watch import WorkerOutput
+from maxbatch.worker.protocol import Done, Raised
 
 POOL = (
     "ResourceExhaustedError: OOM when allocating tensor with shape[8,32,32,14] and type float on "
@@ -19,7 +23,7 @@ WENT_ON = (
 
 
 def raised(text, log=""):
-    return WorkerOutput(events={"raised": {"causes": [text], "frames": []}}, log=log)
+    return WorkerOutput(raised=Raised([text]), whole_log=log)
 
 
 def test_the_refused_tensor_is_read():
@@ -29,12 +33,12 @@ def test_the_refused_tensor_is_read():
 
 @pytest.mark.parametrize(("budget", "batch"), [(10**6, 8000), (10**12, 8)])
 def test_a_logged_tensor_that_could_never_fit_is_the_one_named(budget, batch):
-    ending = raised(CPU_POOL, log=f"{CPU_POOL}\n{CPU_POOL.replace('[8,', '[8000,')}")
-    assert judge(ending, Budget("cpu", "allocator", budget)).refused.shape[0] == batch
+    output = raised(CPU_POOL, log=f"{CPU_POOL}\n{CPU_POOL.replace('[8,', '[8000,')}")
+    assert judge(output, make_meter("cpu", "allocator", budget), Path()).refused.shape[0] == batch
 
 
 @pytest.mark.parametrize(
-    ("ending", "device", "meter", "outcome"),
+    ("output", "device", "meter", "outcome"),
     [
         (raised(CPU_POOL), "cpu", "allocator", "oom"),
         (raised(GPU_POOL), "gpu", "allocator", "oom"),
@@ -50,22 +54,27 @@ def test_a_logged_tensor_that_could_never_fit_is_the_one_named(budget, batch):
         (raised("Cannot parse tensor from proto", log=GAVE_UP), "gpu", "allocator", "oom"),
         (raised("Cannot parse tensor from proto"), "gpu", "allocator", "error"),
         (raised("ValueError: bad shape", log=GAVE_UP), "gpu", "allocator", "error"),
-        (WorkerOutput(returncode=-6, log="what():  std::bad_alloc"), "cpu", "process", "oom"),
+        (WorkerOutput(returncode=-6, whole_log="what():  std::bad_alloc"), "cpu", "process", "oom"),
         (
-            WorkerOutput(returncode=-6, log="Check failed: count > 0 (-5 vs. 0)"),
+            WorkerOutput(returncode=-6, whole_log="Check failed: count > 0 (-5 vs. 0)"),
             "gpu",
             "allocator",
             "crash",
         ),
-        (WorkerOutput(returncode=-11, log=GAVE_UP), "gpu", "allocator", "oom"),
-        (WorkerOutput(returncode=-11, log=WENT_ON), "gpu", "allocator", "crash"),
-        (WorkerOutput(returncode=-9, killed="timeout", log=GAVE_UP), "gpu", "allocator", "timeout"),
+        (WorkerOutput(returncode=-11, whole_log=GAVE_UP), "gpu", "allocator", "oom"),
+        (WorkerOutput(returncode=-11, whole_log=WENT_ON), "gpu", "allocator", "crash"),
+        (
+            WorkerOutput(returncode=-9, killed="timeout", whole_log=GAVE_UP),
+            "gpu",
+            "allocator",
+            "timeout",
+        ),
         (WorkerOutput(returncode=-9, killed="machine"), "cpu", "allocator", "crash"),
-        (WorkerOutput(returncode=0, log=CPU_POOL), "cpu", "allocator", "error"),
-        (WorkerOutput(events={"done": {}}, log=GAVE_UP), "gpu", "allocator", "fit"),
-        (WorkerOutput(events={"done": {"resident_peak": 101}}), "cpu", "process", "oom"),
-        (WorkerOutput(events={"done": {"resident_peak": 101}}), "cpu", "allocator", "fit"),
+        (WorkerOutput(returncode=0, whole_log=CPU_POOL), "cpu", "allocator", "error"),
+        (WorkerOutput(done=Done(), whole_log=GAVE_UP), "gpu", "allocator", "fit"),
+        (WorkerOutput(done=Done(resident_peak=101)), "cpu", "process", "oom"),
+        (WorkerOutput(done=Done(resident_peak=101)), "cpu", "allocator", "fit"),
     ],
 )
-def test_only_an_exhausted_budget_is_an_oom(ending, device, meter, outcome):
-    assert judge(ending, Budget(device, meter, 100)).outcome == outcome
+def test_only_an_exhausted_budget_is_an_oom(output, device, meter, outcome):
+    assert judge(output, make_meter(device, meter, 100), Path()).outcome == outcome

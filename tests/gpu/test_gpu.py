@@ -70,7 +70,7 @@ def test_the_budget_holds_and_arithmetic_gives_the_answer(tf_work, environment):
     tf_work.write("m.py", ARITHMETIC)
     results = sweep(tf_work, environment, "{m: {use: m.py}}", "resolution: 1")
     cell = results.cell("m@e")
-    assert [proof["result"] for proof in results["environments"]["e"]["proofs"]] == ["holds"]
+    assert [check["result"] for check in results["environments"]["e"]["proofs"]] == ["holds"]
     assert (cell["status"], cell["device"]) == ("measured", DEVICE)
     assert 28 <= cell["max"] <= 32
     trial = next(trial for trial in cell["trials"] if trial["size"] == cell["max"])
@@ -85,7 +85,7 @@ def test_the_reference_models_are_swept(tf_work, environment):
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="the allocator is a GPU's")
-def test_an_allocator_that_ignores_the_cap_fails_the_proof(tf_work, environment):
+def test_an_allocator_that_ignores_the_cap_fails_the_budget_check(tf_work, environment):
     if environment.get("backend", "tensorflow") != "tensorflow":
         pytest.skip("only TensorFlow's is known to ignore it")
     tf_work.write("m.py", ARITHMETIC)

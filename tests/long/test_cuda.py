@@ -18,14 +18,16 @@ from maxbatch.trial.variables import trial_variables
 CUDA = r"lib(?:cu(?!da\.)|nccl|nvrtc|nvJitLink|nvshmem)[\w-]*\.so[\d.]*"
 # TensorFlow opens each library from a function of its own, which needs no driver.
 PROBE = """
-import ctypes, re, runpy, subprocess, sys
+import ctypes, re, subprocess, sys
 import tensorflow
 
 for path in {line.split()[-1] for line in open("/proc/self/maps") if "tensorflow" in line}:
     symbols = subprocess.run(["nm", "-D", "--defined-only", path], stdout=-1).stdout.decode()
     for name in re.findall(r"_ZN\\w*?\\d+DsoLoader\\d+Get\\w+DsoHandleEv", symbols):
         getattr(ctypes.CDLL(path), name)(ctypes.create_string_buffer(256))
-print(*runpy.run_path(sys.argv[1])["loaded"](), sep="\\n")
+sys.path.append(sys.argv[1])
+from worker.process import loaded_libraries
+print(*loaded_libraries(), sep="\\n")
 """
 
 
@@ -47,7 +49,7 @@ def probe(work, entry):
     for spec in matrix.environments.values():
         with ensure_environment(matrix, spec, "gpu", datetime.now(UTC)) as ready:
             variables = trial_variables(ready, device, {}, {})
-            command = [ready.python, "-c", PROBE, paths.WORKER / "libraries.py"]
+            command = [ready.python, "-c", PROBE, paths.PACKAGE]
             done = subprocess.run(
                 command, env=variables | {"LD_DEBUG": "libs"}, capture_output=True, check=True
             )
