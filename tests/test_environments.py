@@ -352,4 +352,4 @@ def test_an_install_that_differs_from_its_lock_is_refused():
     ],
 )
 def test_each_release_gets_its_python_and_package(version, python, gpu):
-    assert (era(version).python, distribution(version, "gpu")) == (python, gpu)
+    assert (era(version)["python"], distribution(version, "gpu")) == (python, gpu)

@@ -88,6 +88,14 @@ def test_parameters_get_their_types_and_variables_stay_text(work):
     assert matrix.environments["b"].pin("tensorflow").version == "2.20"
 
 
+def test_passed_variables_join_each_environment_and_its_own_win(work, monkeypatch):
+    monkeypatch.setenv("DATA", "outer")
+    monkeypatch.delenv("UNSET", raising=False)
+    text = "pass_env: [DATA, UNSET]\nenvironments: {a: , b: {env: {DATA: own}}}\n"
+    environments = load(work, text + MODELS).environments.values()
+    assert [spec.variables for spec in environments] == [{"DATA": "outer"}, {"DATA": "own"}]
+
+
 def test_a_tag_keeps_text_and_a_later_anchor_takes_over_its_name(work):
     work.write("any.py", "def build(batch, **params): ...")
     params = "{a: !!str 1, b: &n 2, c: &n 3, d: *n}"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import psutil
+
 from maxbatch.device import host
 from maxbatch.device.nvml import Card, NoGpuError, find_cards
 from maxbatch.errors import UserError
@@ -25,7 +27,7 @@ class Device:
 
     @property
     def card(self) -> Card | None:
-        """The fullest, which the budgets must suit."""
+        """The card with the least free memory, which the budgets must suit."""
         return min(self.cards, key=lambda card: card.free_bytes, default=None)
 
     @property
@@ -39,17 +41,16 @@ class Device:
     def machine(self) -> Machine:
         gpu = None
         if card := self.card:
-            capability = "{}.{}".format(*card.capability)
             gpu = Gpu(
                 name=card.name,
                 memory_bytes=card.total_bytes,
-                capability=capability,
+                capability="{}.{}".format(*card.capability),
                 driver=card.driver,
             )
         return Machine(
             processor=host.processor(),
             cores=host.cores(),
-            memory_bytes=host.total_memory(),
+            memory_bytes=psutil.virtual_memory().total,
             system=host.system(),
             gpu=gpu,
         )
@@ -101,16 +102,15 @@ def _whole(card: Card, *, pool: bool = True) -> int:
 
 def choose_device(wanted: str, threads: int = 1) -> Device:
     """Of the allowed cards, those like the first, since only they give comparable results."""
-    if wanted == "cpu":
-        return Device((), threads)
     try:
-        first, *rest = find_cards()
-        kind = first.name, first.total_bytes
-        return Device((first, *(card for card in rest if (card.name, card.total_bytes) == kind)))
+        if wanted != "cpu":
+            cards = find_cards()
+            kind = cards[0].name, cards[0].total_bytes
+            return Device(tuple(card for card in cards if (card.name, card.total_bytes) == kind))
     except NoGpuError as error:
         if wanted == "gpu":
             raise UserError(
                 f"The matrix says 'device: gpu', but there is no GPU: {error}. "
                 "To measure under a CPU budget instead, say 'device: cpu'."
             ) from None
-        return Device((), threads)
+    return Device((), threads)

@@ -31,15 +31,11 @@ def cores() -> int:
 
 
 def system() -> str:
-    """Leaves out the kernel's build string, which can name a host."""
+    """The distribution and architecture, without the kernel's build, which can name a host."""
     name = "Linux"
     with contextlib.suppress(OSError):
         name = platform.freedesktop_os_release()["PRETTY_NAME"]
     return f"{name}, {platform.machine()}"
-
-
-def total_memory() -> int:
-    return psutil.virtual_memory().total
 
 
 def free_memory() -> int:
@@ -56,8 +52,6 @@ def _cgroup_headroom() -> Iterator[int]:
         for level in (Path(group), *Path(group).parents):
             folder = Path(f"{mount}{level}")
             with contextlib.suppress(OSError, ValueError, KeyError):  # no limit at this level
-                stats = dict(
-                    row.split() for row in (folder / "memory.stat").read_text().splitlines()
-                )
+                stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 used = int((folder / usage).read_text()) - int(stats[cached])
                 yield int((folder / limit).read_text()) - used

@@ -1,6 +1,7 @@
 """The GPUs, as the driver describes them."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from maxbatch.errors import UserError
 
 
 class NoGpuError(UserError):
-    """Says why not."""
+    """No GPU can be used. The message says why, as the end of a sentence."""
 
 
 @dataclass(frozen=True)
@@ -42,42 +43,39 @@ def _driver() -> Iterator[None]:
 
 
 def find_cards() -> list[Card]:
-    """Those that CUDA_VISIBLE_DEVICES allows, in its order. NVML itself ignores the variable."""
+    """The cards that CUDA_VISIBLE_DEVICES allows, in its order. NVML itself ignores it."""
     with _driver():
         wholes = list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
         if not wholes:
             raise NoGpuError("the driver lists no card")
         every = ",".join(map(str, range(len(wholes))))
-        allowed = []
-        for word in map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")):
-            if not (named := _named(word, wholes)):
-                break  # as CUDA does
-            allowed += named
+        words = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
+        # CUDA stops at the first word that names no card.
+        allowed = list(itertools.takewhile(bool, (_named(word.strip(), wholes) for word in words)))
         if not allowed:
             raise NoGpuError("CUDA_VISIBLE_DEVICES names no card")
-        cards = {card.uuid: card for whole, parts in allowed for card in _cards(whole, parts)}
+        cards = {card.uuid: card for named in allowed for card in _cards(*named)}
         if not cards:
             raise NoGpuError("MIG is on and the card has no instance ('nvidia-smi mig' makes one)")
         return list(cards.values())
 
 
-def _named(word: str, wholes: list[Any]) -> list[tuple[Any, list[Any]]]:
-    """Each card that `word` names, with the parts of it that can run a trial."""
+def _named(word: str, wholes: list[Any]) -> tuple[Any, ...]:
+    """The card that `word` names and the parts of it that can run a trial, or else nothing."""
     for index, whole in enumerate(wholes if word else ()):
         if word == str(index) or pynvml.nvmlDeviceGetUUID(whole).startswith(word):
-            return [(whole, _parts(whole))]
+            return whole, _parts(whole)
         for part in _parts(whole) if word.startswith("MIG-") else ():
             if pynvml.nvmlDeviceGetUUID(part).startswith(word):
-                return [(whole, [part])]
-    return []
+                return whole, [part]
+    return ()
 
 
 def _parts(whole: Any) -> list[Any]:
     try:
-        split = pynvml.nvmlDeviceGetMigMode(whole)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+        if pynvml.nvmlDeviceGetMigMode(whole)[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
+            return [whole]
     except pynvml.NVMLError:  # most cards have no MIG
-        split = False
-    if not split:
         return [whole]
     instances = []
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(whole)):

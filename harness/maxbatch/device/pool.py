@@ -16,12 +16,17 @@ from maxbatch.device.nvml import Card, free_bytes
 from maxbatch.errors import StoppedError, UserError
 from maxbatch.units import MIB, show_bytes
 
+WAIT_SECONDS = 120
+TRIES = 3
 POLL_SECONDS = 0.5
-# Where processes are hidden, this much gone from the card after a trial is taken for a newcomer.
+# Where processes are hidden, this much gone from the card after a trial means another one came.
 _NOTICEABLE = 256 * MIB
+
+Answer = TypeVar("Answer")
 
 
 def describe(uuid: str) -> str:
+    """Names the processes that hold the most of a card."""
     users = sorted(nvml.users(uuid).items(), key=lambda user: -user[1])
     named = [f"{_name(pid)} holds {show_bytes(held) if held else 'some'}" for pid, held in users]
     return "; ".join(named[:5]) or "the driver names no process, as is usual in a container"
@@ -32,19 +37,18 @@ def _name(pid: int) -> str:
         process = psutil.Process(pid)
         kernel = any("kernel_launcher" in word or "ipykernel" in word for word in process.cmdline())
         if kernel and process in psutil.Process().parents():
-            return (
-                f"this notebook's own kernel (process {pid}; restart it, and import no framework)"
-            )
+            advice = "restart it, and import no framework"
+            return f"this notebook's own kernel (process {pid}; {advice})"
         return f"{process.name()} (process {pid})"
     except psutil.Error:
         return f"process {pid}"
 
 
 def wait_for_room(
-    card: nvml.Card, need: int, seconds: float, say: Callable[[str], None], stop: threading.Event
+    card: Card, need: int, seconds: float, say: Callable[[str], None], stop: threading.Event
 ) -> None:
     deadline, said = time.monotonic() + seconds, False
-    while (free := nvml.free_bytes(card.uuid)) < need:
+    while (free := free_bytes(card.uuid)) < need:
         state = (
             f"The {card.name} has {show_bytes(free)} free, and the budget needs "
             f"{show_bytes(need)}: {describe(card.uuid)}."
@@ -62,43 +66,35 @@ def wait_for_room(
 def watch_other_processes(
     uuid: str, *, several: bool
 ) -> Iterator[tuple[Callable[[], None], set[str]]]:
-    """Yields a function to call often, and a set that after the block names each stranger.
+    """Yields a function to call often, and a set that after the block names each other process.
 
     With `several`, the block itself may put any number of processes there.
     """
     found: set[str] = set()
-    before, free, looked = nvml.users(uuid).keys(), nvml.free_bytes(uuid), time.monotonic()
+    before, free, looked = nvml.users(uuid).keys(), free_bytes(uuid), time.monotonic()
     ours: set[int] = set()
 
     def look() -> None:
-        new = nvml.users(uuid).keys() - before
-        ours.update(child.pid for child in psutil.Process().children(recursive=True))
-        # Where none has an id of ours, the ids are another namespace's and can only be counted.
-        if new & ours:
-            found.update(map(_name, new - ours))
-        elif len(new) > 1 and not several:
-            found.add("another process")
-
-    def look_now_and_then() -> None:
         nonlocal looked
-        if time.monotonic() - looked >= POLL_SECONDS:
-            looked = time.monotonic()
-            with contextlib.suppress(nvml.NoGpuError):  # the reading after the block reports it
-                look()
+        if time.monotonic() - looked < POLL_SECONDS:
+            return
+        looked = time.monotonic()
+        with contextlib.suppress(nvml.NoGpuError):  # the reading after the block reports it
+            new = nvml.users(uuid).keys() - before
+            ours.update(child.pid for child in psutil.Process().children(recursive=True))
+            # Where none has an id of ours, the ids are another namespace's and can only be counted.
+            if new & ours:
+                found.update(map(_name, new - ours))
+            elif len(new) > 1 and not several:
+                found.add("another process")
 
-    yield look_now_and_then, found
+    yield look, found
     for _ in range(10):  # the driver takes a moment to free what the trial held
-        if nvml.free_bytes(uuid) > free - _NOTICEABLE:
+        if free_bytes(uuid) > free - _NOTICEABLE:
             return
         time.sleep(POLL_SECONDS)
     found.update(map(_name, nvml.users(uuid).keys() - before - ours))
     found.update(() if found else ["another process"])
-
-
-WAIT_SECONDS = 120
-TRIES = 3
-
-Answer = TypeVar("Answer")
 
 
 class GpuPool:
@@ -118,16 +114,16 @@ class GpuPool:
         *,
         several: bool,
     ) -> Answer:
-        """`trial` gets a card's UUID and a function to call often. It is repeated after company."""
+        """Calls `trial` with a card's UUID and a function to call often, until it was alone."""
         card = self._idle.get()
         try:
             for _ in range(TRIES):
                 wait_for_room(card, need, self._wait, self._say, stop)
-                with watch_other_processes(card.uuid, several=several) as (look, strangers):
+                with watch_other_processes(card.uuid, several=several) as (look, others):
                     answer = trial(card.uuid, look)
-                if not strangers:
+                if not others:
                     return answer
-                who = ", ".join(sorted(strangers))
+                who = ", ".join(sorted(others))
                 self._say(f"A trial does not count, since {who} came onto the {card.name}.")
             raise UserError(
                 f"{who} came onto the {card.name} during {TRIES} trials in a row. "
@@ -142,15 +138,13 @@ def claim_cards(
     cards: Sequence[Card], need: int, wait: float, say: Callable[[str], None]
 ) -> Iterator[GpuPool]:
     """Takes each card that no other run has and that has `need` free, or waits for one."""
-    deadline = time.monotonic() + wait
+    deadline, busy = time.monotonic() + wait, f"Another maxbatch run has the {cards[0].name}."
     with contextlib.ExitStack() as stack:
         if not (held := _take(cards, stack)) and wait:
-            say(f"Another maxbatch run has the {cards[0].name}. Waiting up to {wait:g} s.")
+            say(f"{busy} Waiting up to {wait:g} s.")
         while not held:
             if time.monotonic() >= deadline:
-                raise UserError(
-                    f"Another maxbatch run has the {cards[0].name}. Let it end, or raise --wait."
-                )
+                raise UserError(f"{busy} Let it end, or raise --wait.")
             time.sleep(POLL_SECONDS)
             held = _take(cards, stack)
         roomiest = max(held, key=lambda card: free_bytes(card.uuid))

@@ -52,7 +52,7 @@ def _files(folder: Path) -> Iterator[str]:
 
 
 def _sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
-    """Of those that exist. A link to a Python that has been removed does not."""
+    """The size of each of these files that exists. A link to a removed Python does not."""
     files = ((name, f"{folder}/{name}") for name in names)  # Path is slow for this many
     return {name: os.lstat(file).st_size for name, file in files if os.access(file, os.F_OK)}
 
@@ -118,7 +118,7 @@ def entries() -> list[Entry]:
 
 
 def remove(key: str) -> bool:
-    """False when a sweep is using it."""
+    """Removes an environment, unless it is in use, and returns whether it did."""
     try:
         with lock(_lock_file(key, "use"), wait=False), lock(_lock_file(key, "build"), wait=False):
             shutil.rmtree(_root() / key, ignore_errors=True)

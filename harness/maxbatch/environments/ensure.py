@@ -1,4 +1,4 @@
-"""The way in: gives each environment of a matrix, ready to run trials."""
+"""Resolves and installs an environment of a matrix, or finds it, ready to run trials."""
 
 import functools
 import re
@@ -9,16 +9,10 @@ from datetime import datetime
 from pathlib import Path
 
 from maxbatch.device.nvml import Card
-from maxbatch.environments import cache, cuda, tensorflow
+from maxbatch.environments import cache, cuda, install, tensorflow
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.indexes import index_identity
-from maxbatch.environments.install import (
-    Inventory,
-    check_pins,
-    install_lock,
-    install_project,
-    take_inventory,
-)
+from maxbatch.environments.install import Inventory, check_pins, take_inventory
 from maxbatch.environments.libraries import Libraries, provide_libraries
 from maxbatch.environments.locked import CONTENT, LockedPackage, content_digest, local_path
 from maxbatch.environments.pythons import find_python, wanted_python
@@ -57,16 +51,10 @@ def ensure_environment(
     card: Card | None = None,
     shared: Collection[str] | None = None,
 ) -> Iterator[InstalledEnvironment]:
-    """Raises UnavailableError. The environment is safe from pruning until the block ends.
+    """Yields the environment, safe from pruning until the block ends, or raises UnavailableError.
 
     With `shared`, one that the cache lacks is removed again: see `install_lock`.
     """
-
-    def check(packages: dict[str, str]) -> None:
-        """Refuse before gigabytes are fetched."""
-        if device == "gpu" and packages:
-            cuda.plan(spec, packages, card)
-
     with ExitStack() as stack:
         if spec.interpreter:
             ready = _as_found(spec.interpreter)
@@ -74,7 +62,8 @@ def ensure_environment(
             ready = _project(spec.project, spec.python, stack)
         else:
             asked = tensorflow.asked_version(spec) or ""
-            check({"tensorflow": asked} if re.match(r"\d+\.\d", asked) else {})
+            if device == "gpu" and re.match(r"\d+\.\d", asked):
+                cuda.plan(spec, {"tensorflow": asked}, card)  # refuses before anything is fetched
             python = find_python(str(wanted_python(spec)))
             family = [each for each in matrix.environments.values() if each.family == spec.family]
             family = [spec if other.name == spec.name else other for other in family]
@@ -82,7 +71,8 @@ def ensure_environment(
                 lock = resolve_once(Resolver(matrix.folder, device, now), spec, family, python)
             else:
                 lock = Lock(spec.lock, None)
-            check(versions(lock.lines))
+            if device == "gpu":
+                cuda.plan(spec, versions(lock.lines), card)  # and before gigabytes are
             ready = _locked(matrix.folder, python, lock, shared, stack)
         ready = replace(ready, framework=_framework(spec, ready.inventory))
         if device == "gpu":
@@ -113,7 +103,7 @@ def _project(project: Path, version: str | None, leases: ExitStack) -> Installed
         python = Path(uv("python", "find", "--system", folder=project).strip()).resolve()
     files = [file_digest(project / name) for name in ("uv.lock", "pyproject.toml")]
     key = private_digest(python, project.resolve(), files)
-    build = functools.partial(install_project, python=python, project=project)
+    build = functools.partial(install.install_project, python=python, project=project)
     return _as_found(leases.enter_context(cache.lease(key, build)) / "bin/python", key)
 
 
@@ -123,7 +113,7 @@ def _locked(
     options = [line for line in lock.lines if line.startswith("--")]
     described = [_describe(line, folder) for line in lock.lines if line not in options]
     key = private_digest(python, described, index_identity(folder), options)
-    build = functools.partial(install_lock, python=python, lines=lock.lines, folder=folder)
+    build = functools.partial(install.install_lock, python=python, lines=lock.lines, folder=folder)
     if shared is not None and not cache.has(key):
         key, build = f"{key}-once", functools.partial(build, shared=shared)
         leases.callback(cache.remove, key)
@@ -141,7 +131,7 @@ def _locked(
 
 
 def _describe(line: str, folder: Path) -> str:
-    """An editable package is followed through the files that trials import from it."""
+    """The line with a local source's content. An editable one is known by what trials import."""
     package = LockedPackage.parse(line)
     if not (path := local_path(package.address, folder)):
         return line

@@ -54,21 +54,15 @@ def index_identity(folder: Path) -> list[str]:
 
 def uv_files(folder: Path) -> list[Path]:
     """uv's configuration files that say something of indexes, the nearest first."""
-    files = [
-        parent / name
-        for parent in (folder, *folder.parents)
-        for name in ("uv.toml", "pyproject.toml")
-    ]
+    files = [f / name for f in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")]
     files += [platformdirs.user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")]
     files = [Path(os.environ["UV_CONFIG_FILE"])] if os.environ.get("UV_CONFIG_FILE") else files
     return [f for f in files if os.access(f, os.R_OK) and _UV_SETTING.search(f.read_bytes())]
 
 
 def _uv_settings(folder: Path) -> list[str]:
-    found = [file.read_bytes().hex() for file in uv_files(folder)]
-    return found + [
-        v for name, v in sorted(os.environ.items()) if v and _UV_VARIABLE.fullmatch(name)
-    ]
+    variables = [v for name, v in sorted(os.environ.items()) if v and _UV_VARIABLE.fullmatch(name)]
+    return [file.read_bytes().hex() for file in uv_files(folder)] + variables
 
 
 @functools.cache

@@ -41,7 +41,7 @@ def install_lock(
     folder: Path,
     shared: Collection[str] | None = None,
 ) -> Manifest:
-    """With `shared`, it is for a trial or two: only those lines are worth keeping in uv's cache."""
+    """Installs exactly `lines`. With `shared`, it is short-lived, and uv caches only those."""
     uv("venv", "--no-project", "--python", python, build.folder, lock_fds=build.lock_fds)
     packages = [LockedPackage.parse(line) for line in lines]
     # uv would reuse its build of a folder whose pyproject.toml has not changed.

@@ -1,14 +1,13 @@
 """Where a trial on a GPU finds its libraries and tools."""
 
 import contextlib
-import functools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from maxbatch.environments import cache, conda
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.environments.cuda import Plan, library_folders
+from maxbatch.environments.cuda import Plan, library_files, library_folders
 from maxbatch.environments.install import Inventory
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.digest import digest
@@ -19,7 +18,7 @@ _DRIVER_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/usr/lib
 
 @dataclass(frozen=True)
 class Libraries:
-    """Empty on a CPU."""
+    """The CUDA and cuDNN that an environment's trials get. On a CPU there are none."""
 
     homes: tuple[Path, ...] = ()  # each has libraries, or ptxas and libdevice; the first wins
     sites: tuple[Path, ...] = ()  # the Python's own path, where a wheel may bundle libraries
@@ -29,7 +28,7 @@ class Libraries:
     content: tuple[str, ...] = ()  # tells apart those that the lock does not hold
 
     def library_path(self) -> list[Path]:
-        """TensorFlow 2.16.1 and 2.21.0 do not find NVIDIA's wheels unless told where they are."""
+        """For LD_LIBRARY_PATH. Without it, TensorFlow 2.16.1 and 2.21.0 miss NVIDIA's wheels."""
         return [folder for home in self.homes for folder in library_folders(home)]
 
     def toolkit(self) -> Path | None:
@@ -39,7 +38,7 @@ class Libraries:
 
     def folders(self) -> list[Path]:
         """All that a trial may load CUDA from. Empty where the choice was not maxbatch's."""
-        linked = {f.resolve().parent for d in self.library_path() for f in d.glob("lib*.so*")}
+        linked = {f.resolve().parent for home in self.homes for f in library_files(home, "lib*")}
         return [*self.homes, *self.sites, *linked] if self.complete else []
 
 
@@ -51,34 +50,30 @@ def provide_libraries(
     described = {"cuda": plan.cuda, "cudnn": plan.cudnn, "conda": " ".join(map(repr, plan.conda))}
     outside = []
     if plan.conda:
-        build = functools.partial(_install, specs=plan.conda)
-        outside.append(leases.enter_context(cache.lease(digest(plan.conda), build)))
+        lease = cache.lease(digest(plan.conda), lambda build: _install(build.folder, plan.conda))
+        outside.append(leases.enter_context(lease))
     for key, home in (("cuda", spec.cuda_home), ("cudnn", spec.cudnn_home)):
         if home:
             library = "libcudart" if key == "cuda" else "libcudnn"
-            files = [f for d in library_folders(home) for f in d.glob(f"{library}.so*")]
-            if not files:
+            if not (files := library_files(home, library)):
                 raise UnavailableError(f"{key}_home has no {library}.so in it, or in its lib64.")
-            described |= {key: max((f.resolve().name for f in files), key=len)}
-            described |= {f"{key}_home": str(home)}
+            described[key] = max((f.resolve().name for f in files), key=len)
+            described[f"{key}_home"] = str(home)
             outside.insert(0, home)
     # A cuDNN that was asked for goes ahead of one that lies in a toolkit's folder.
     asked = [home for home in wheels if home.name == "cudnn" and spec.cudnn and not spec.cudnn_home]
-    files = [f for home in outside for d in library_folders(home) for f in d.glob("libcu*.so*")]
+    files = [f for home in outside for f in library_files(home, "libcu*") if f.exists()]
     return Libraries(
         homes=tuple(dict.fromkeys([*asked, *outside, *wheels])),
         sites=tuple(sites),
         complete=plan.complete,
         described={key: value for key, value in described.items() if value},
         notes=tuple(plan.notes),
-        content=tuple(
-            sorted(f"{f.resolve().name} {f.stat().st_size}" for f in files if f.exists())
-        ),
+        content=tuple(sorted(f"{f.resolve().name} {f.stat().st_size}" for f in files)),
     )
 
 
-def _install(build: cache.Build, specs: list[str]) -> cache.Manifest:
-    target = build.folder
+def _install(target: Path, specs: list[str]) -> cache.Manifest:
     packages = conda.install(specs, target, " with ".join(specs))
     (target / "nvvm/libdevice").mkdir(parents=True, exist_ok=True)  # the layout that XLA expects
     for file in target.glob("lib/libdevice*.bc"):

@@ -20,11 +20,11 @@ _DESCRIBE = (
 
 
 def wanted_python(spec: EnvironmentSpec) -> str | None:
-    """None where the choice is not ours: an `interpreter`, or a project with its own wishes."""
+    """The version to build it with, or None where an `interpreter` or a project decides."""
     if spec.python or spec.interpreter or spec.project:
         return spec.python
     version = tensorflow.asked_version(spec)
-    return tensorflow.era(version).python if version else OWN_VERSION
+    return tensorflow.era(version)["python"] if version else OWN_VERSION
 
 
 def find_python(version: str) -> Path:
@@ -34,7 +34,11 @@ def find_python(version: str) -> Path:
             kind, found, path = described.strip().split(" ", 2)
             if kind == "CPython" and f"{found}.".startswith(f"{version}."):
                 return Path(path).resolve()
-    return _from_conda_forge(version)
+    prefix, specs = paths.cache() / "pythons" / version, [f"python {version}.* *cp*"]
+    cache.ensure_built(
+        prefix, lambda _: cache.Manifest(packages=conda.install(specs, prefix, f"Python {version}"))
+    )
+    return (prefix / "bin" / "python").resolve()
 
 
 def _installed(version: str) -> Iterator[Path]:
@@ -45,12 +49,3 @@ def _installed(version: str) -> Iterator[Path]:
     yield from sorted(pyenv.glob(f"versions/{minor}.*/bin/python"), reverse=True)
     with contextlib.suppress(UnavailableError):
         yield Path(uv("python", "find", "--managed-python", "--no-project", version).strip())
-
-
-def _from_conda_forge(version: str) -> Path:
-    prefix = paths.cache() / "pythons" / version
-    specs, what = [f"python {version}.* *cp*"], f"Python {version}"
-    cache.ensure_built(
-        prefix, lambda _: cache.Manifest(packages=conda.install(specs, prefix, what))
-    )
-    return (prefix / "bin" / "python").resolve()

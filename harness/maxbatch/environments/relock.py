@@ -9,13 +9,13 @@ from pathlib import Path
 from maxbatch.environments import tensorflow
 from maxbatch.environments.locked import LockedPackage
 from maxbatch.environments.pythons import find_python
-from maxbatch.environments.resolve import Resolver, line_name, stand_ins
+from maxbatch.environments.resolve import Resolver, line_name
 from maxbatch.environments.uv import compile_as_of, uv
 from maxbatch.matrix.specs import EnvironmentSpec
 
 
 def top_packages(python: Path) -> set[str]:
-    """Those that no other package asked for."""
+    """The installed packages that no other package asked for."""
     tree = uv("pip", "tree", "--depth=0", "--python", python)
     return {line.split()[0] for line in tree.splitlines() if line.strip()}
 
@@ -34,9 +34,7 @@ def relock_with_changes(
     """
     lock = base.lock or ()
     # Another TensorFlow brings the CUDA that it was tested with.
-    new_cuda = (
-        resolver.device == "gpu" and not base.lock_is_users and bool(tensorflow.installed(moves))
-    )
+    new_cuda = resolver.device == "gpu" and not base.lock_is_users and tensorflow.installed(moves)
     stay = [
         each.name if each.version else each.line
         for each in map(LockedPackage.parse, lock)
@@ -49,7 +47,7 @@ def relock_with_changes(
         wanted = [_with_cuda(line) for line in wanted]
     names = [line_name(line) for line in wanted]
     # A package that asks for `tensorflow` is served by the build that is there.
-    excluded = [*stand_ins(names), *(["tensorflow"] if "tensorflow-cpu" in names else [])]
+    excluded = tensorflow.stand_ins(names) + (["tensorflow"] if "tensorflow-cpu" in names else [])
     python = find_python(str(base.python))
 
     def resolve(preferred: Sequence[str], cutoff: datetime | None) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path, PurePath
@@ -33,12 +33,6 @@ class Lock:
 
 
 @dataclass(frozen=True)
-class Release:
-    version: str
-    date: datetime | None  # None where the index gives no dates
-
-
-@dataclass(frozen=True)
 class Resolver:
     folder: Path
     device: DeviceKind
@@ -47,17 +41,25 @@ class Resolver:
     def resolve(
         self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec], python: Path
     ) -> Lock:
-        """`family` is all that the same entry expanded to. They share one date."""
+        """Locks `spec`. It shares one date with `family`, all that its entry expanded to."""
         as_of = self._as_of(spec, family)
-        lines = self._compile(spec, python, as_of)
+        wanted = [self._line(spec, pin) for pin in spec.pins]
+        if framework_named(spec.backend).brings_cuda and not spec.requirements:
+            wanted += [] if spec.pin("keras") else ["keras"]
+            wanted += framework_named(spec.backend).requirements(self.device)
+        arguments: list[str | Path] = ["--python", python]
+        if spec.requirements:
+            arguments += [spec.requirements, "--emit-index-url", "--emit-find-links"]
+        ask_uv = functools.partial(compile_as_of, as_of, *arguments, folder=self.folder)
+        excluded = tensorflow.stand_ins(map(line_name, wanted))
+        lines = ask_uv(requirements=wanted, excluded=excluded)
         if len(tensorflow.installed(map(line_name, lines))) > 1 and self.device == "cpu":
             # A package asked for `tensorflow`, whose files would overwrite `tensorflow-cpu`'s.
-            lines = self._compile(spec, python, as_of, plain_tensorflow=True)
+            wanted = [re.sub(r"^tensorflow-cpu\b", "tensorflow", line) for line in wanted]
+            lines = ask_uv(requirements=wanted, excluded=excluded)
         if len(twins := tensorflow.installed(map(line_name, lines))) > 1:
             raise UnavailableError(f"{' and '.join(twins)} would overwrite each other's files.")
-        if self.device == "gpu":
-            lines = self.with_cuda(spec, lines)
-        return Lock(lines, as_of)
+        return Lock(self.with_cuda(spec, lines) if self.device == "gpu" else lines, as_of)
 
     def with_cuda(self, spec: EnvironmentSpec, lines: tuple[str, ...]) -> tuple[str, ...]:
         """NVIDIA's wheels replace those that the resolver chose, whatever `as_of` says."""
@@ -81,27 +83,27 @@ class Resolver:
         requirement.extras |= set(pin.extras)
         return requirement
 
-    def _explicit_date(self, spec: EnvironmentSpec) -> datetime | None:
-        if spec.as_of in (None, "today"):
-            return self.now if spec.as_of else None
-        return min(self.now, datetime.combine(date.fromisoformat(str(spec.as_of)), time.max, UTC))
+    def _cutoff(self, spec: EnvironmentSpec) -> datetime:
+        """The end of the day that `as_of` names, if that has passed, or else now."""
+        if spec.as_of is None or spec.as_of == "today":
+            return self.now
+        return min(self.now, datetime.combine(date.fromisoformat(spec.as_of), time.max, UTC))
 
-    def _release(self, spec: EnvironmentSpec, pin: Pin) -> Release | None:
+    def _release(self, spec: EnvironmentSpec, pin: Pin) -> tuple[str, datetime | None] | None:
         if pin.version:
-            wanted = self._distribution(pin).name + specifier(pin.version)
+            wanted = self._distribution(pin).name
+            if pin.version[0].isdigit():  # one or two parts stand for their newest patch
+                wanted += f"=={pin.version}" if is_exact(pin.version) else f"=={pin.version}.*"
         elif (version := LockedPackage.parse(pin.requirement or "").version) and "*" not in version:
             wanted = f"{pin.name}=={version}"
         else:
             return None
-        cutoff = self._explicit_date(spec) or self.now
-        python = wanted_python(spec) or OWN_VERSION
+        python, cutoff = wanted_python(spec) or OWN_VERSION, self._cutoff(spec)
         return find_release(wanted, python, cutoff, self.folder, any_python=pin.version == "latest")
 
-    def _as_of(self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec]) -> datetime | None:
-        if spec.as_of:
-            return self._explicit_date(spec)
-        if spec.requirements:  # it gets what its owner's own install would
-            return self.now
+    def _as_of(self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec]) -> datetime:
+        if spec.as_of or spec.requirements:  # a file gets what its owner's own install would
+            return self._cutoff(spec)
         dates = []
         for sibling in family:
             for pin in sibling.pins:
@@ -109,8 +111,8 @@ class Resolver:
                     return self.now
                 # A sibling that does not exist fails by itself, when its turn comes.
                 with contextlib.suppress(*([] if sibling is spec else [UnavailableError])):
-                    release = self._release(sibling, pin)
-                    dates += [release.date] if release and release.date else []
+                    _, released = self._release(sibling, pin) or ("", None)
+                    dates += [released] if released else []
         return min(max(dates) + SETTLING_TIME, self.now) if dates else self.now
 
     def _line(self, spec: EnvironmentSpec, pin: Pin) -> str:
@@ -118,31 +120,9 @@ class Resolver:
             return pin.requirement
         package = self._distribution(pin)
         if release := self._release(spec, pin):
-            return f"{package}=={release.version}"
+            return f"{package}=={release[0]}"
         source = pin.source.resolve().as_uri() if isinstance(pin.source, Path) else pin.source
         return f"{package} @ {source}"
-
-    def _compile(
-        self,
-        spec: EnvironmentSpec,
-        python: Path,
-        as_of: datetime | None,
-        *,
-        plain_tensorflow: bool = False,
-    ) -> tuple[str, ...]:
-        lines = [self._line(spec, pin) for pin in spec.pins]
-        if framework_named(spec.backend).brings_cuda and not spec.requirements:
-            lines += [] if spec.pin("keras") else ["keras"]
-            lines += framework_named(spec.backend).requirements(self.device)
-        if plain_tensorflow:
-            lines = [re.sub(r"^tensorflow-cpu\b", "tensorflow", line) for line in lines]
-        arguments: list[str | Path] = ["--python", python]
-        if spec.requirements:
-            arguments += [spec.requirements, "--emit-index-url", "--emit-find-links"]
-        twins = stand_ins(map(line_name, lines))
-        return compile_as_of(
-            as_of, *arguments, folder=self.folder, requirements=lines, excluded=twins
-        )
 
 
 def is_exact(version: str) -> bool:
@@ -152,18 +132,11 @@ def is_exact(version: str) -> bool:
     return len(parsed.release) > 2 or parsed.public != parsed.base_version or bool(parsed.local)
 
 
-def specifier(version: str) -> str:
-    """A version of one or two parts stands for its newest patch."""
-    if not version[0].isdigit():
-        return ""
-    return f"=={version}" if is_exact(version) else f"=={version}.*"
-
-
 @functools.cache
 def find_release(
     requirement: str, python: str, cutoff: datetime, folder: Path, *, any_python: bool
-) -> Release:
-    """Asks uv, so that the user's indexes and credentials apply.
+) -> tuple[str, datetime | None]:
+    """The newest version that suits, and any date. uv is asked, so the user's indexes apply.
 
     With `any_python`, later Pythons' releases count too. That makes `latest` the latest, and not
     the last that happens to suit this Python.
@@ -175,27 +148,15 @@ def find_release(
         folder=folder,
         requirements=[requirement],
     )
-    package = max(
-        tomllib.loads("\n".join(answer))["packages"], key=lambda row: Version(row["version"])
-    )
+    packages = tomllib.loads("\n".join(answer))["packages"]
+    package = max(packages, key=lambda row: Version(row["version"]))
     files = [*package.get("wheels", []), package.get("sdist", {})]
     dates = [file["upload-time"] for file in files if "upload-time" in file]
-    return Release(package["version"], min(dates, default=None))
-
-
-def stand_ins(names: Iterable[str]) -> list[str]:
-    """Packages that a dependency may ask for, but whose module a pinned one already provides."""
-    twins = {
-        "keras": "keras-nightly",
-        "keras-nightly": "keras",
-        "tf-nightly": "tensorflow",
-        "tensorflow-gpu": "tensorflow",
-    }
-    return [twins[name] for name in names if name in twins]
+    return package["version"], min(dates, default=None)
 
 
 def versions(lines: Sequence[str]) -> dict[str, str]:
-    """Of each package in a lock. It is empty for one from a source."""
+    """The version of each package in a lock, which is empty for one from a source."""
     return {each.name: each.version for each in map(LockedPackage.parse, lines) if each.name}
 
 

@@ -1,12 +1,11 @@
-"""What each TensorFlow release needs.
+"""What each TensorFlow release needs, from tensorflow.toml."""
 
-Sources: the tested builds at tensorflow.org/install/source, and the wheels on PyPI.
-"""
-
+import math
 import platform
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -16,47 +15,24 @@ from maxbatch.results.format import DeviceKind
 
 DISTRIBUTIONS = TensorFlow.distributions
 
-
-@dataclass(frozen=True)
-class Era:
-    since: tuple[int, int]
-    # As few different Pythons as the releases allow, so that Python is seldom a second change.
-    python: str
-    cpu: str
-    gpu: str
-
-
-ERAS = (
-    Era((0, 0), "3.6", "tensorflow", "tensorflow-gpu"),
-    Era((2, 1), "3.6", "tensorflow-cpu", "tensorflow"),
-    Era((2, 2), "3.8", "tensorflow-cpu", "tensorflow"),
-    Era((2, 12), "3.11", "tensorflow-cpu", "tensorflow"),
-    # 2.14's `and-cuda` needs a TensorRT that has no wheel for Python 3.11.
-    Era((2, 15), "3.11", "tensorflow-cpu", "tensorflow[and-cuda]"),
-)
-
+_TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 _PINNED = re.compile(r"^\s*tensorflow(?:[-_][cg]pu)?(?:\[.*?\])?\s*[=~]=\s*(\d+\.\d+)", re.M | re.I)
 
 
-def era(version: str | None) -> Era:
-    if version is None or not version[0].isdigit():
-        return ERAS[-1]
-    release = Version(version).release
-    if release == (1,):
-        release = (1, 15)
-    return ERAS[-1] if release == (2,) else [row for row in ERAS if row.since <= release][-1]
+def era(version: str) -> dict[str, str]:
+    """This version's row. `latest`, `nightly` and a bare major get the newest that they cover."""
+    release = Version(version).release if version[0].isdigit() else ()
+    newest = (*release, math.inf)
+    eras: list[dict[str, str]] = _TABLES["eras"]
+    return [row for row in eras if Version(row["since"]).release <= newest][-1]
 
 
-def distribution(version: str | None, device: DeviceKind) -> str:
+def distribution(version: str, device: DeviceKind) -> str:
     if version == "nightly":  # tf-nightly-cpu runs months behind
         return "tf-nightly[and-cuda]" if device == "gpu" else "tf-nightly"
-    if device == "gpu":
-        return era(version).gpu
-    return era(version).cpu if platform.machine() == "x86_64" else "tensorflow"
-
-
-def version_in(packages: Mapping[str, str]) -> str | None:
-    return next((packages[name] for name in installed(packages)), None)
+    if device == "cpu" and platform.machine() != "x86_64":
+        return "tensorflow"
+    return era(version)[device]
 
 
 def asked_version(spec: EnvironmentSpec) -> str | None:
@@ -73,3 +49,8 @@ def asked_version(spec: EnvironmentSpec) -> str | None:
 
 def installed(packages: Iterable[str]) -> list[str]:
     return [name for name in packages if name in DISTRIBUTIONS]
+
+
+def stand_ins(names: Iterable[str]) -> list[str]:
+    """Packages that a dependency may ask for, but whose module a pinned one already provides."""
+    return list(filter(None, map(_TABLES["stands_in_for"].get, names)))

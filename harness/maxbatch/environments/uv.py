@@ -64,20 +64,15 @@ def compile_as_of(
     excluded: Sequence[str] = (),
 ) -> tuple[str, ...]:
     """Resolve with nothing newer than `cutoff`, but for packages that only undated indexes have."""
-    exempt = set(undated)
+    exempt, newest = set(undated), cutoff.isoformat() if cutoff else "false"
     while True:
-        command = [
-            "pip",
-            "compile",
-            "-",
-            f"--exclude-newer={cutoff.isoformat() if cutoff else 'false'}",
-        ]
-        command += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
+        flags: list[str | Path] = [f"--exclude-newer={newest}"]
+        flags += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
         try:
             with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
                 Path(file.name).write_text("\n".join(excluded))
-                flags = "--no-header", "--no-annotate", f"--excludes={file.name}", *arguments
-                answer = uv(*command, *flags, folder=folder, requirements=requirements)
+                flags += ["--no-header", "--no-annotate", f"--excludes={file.name}", *arguments]
+                answer = uv("pip", "compile", "-", *flags, folder=folder, requirements=requirements)
             return tuple(line for line in answer.splitlines() if line and not line.startswith("#"))
         except UnavailableError as error:
             dateless = set(map(canonicalize_name, _UNDATED.findall(error.detail)))

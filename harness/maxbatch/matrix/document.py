@@ -4,13 +4,13 @@ PyYAML's own loaders would read `2.10` as 2.1, let a repeated key win in silence
 without limit, so this takes its nodes and makes the values itself.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
-from maxbatch.errors import UserError
+from maxbatch.errors import UserError, suggest
 from maxbatch.units import MIB, show_bytes
 
 MAX_BYTES = MIB
@@ -24,21 +24,42 @@ class Plain(str):
     """Text written without quotes, which as a model's parameter may be a number or a boolean."""
 
 
-@dataclass
-class Document:
-    name: str
-    data: Any = None
-    lines: dict[Where, int] = field(default_factory=dict)
+@dataclass(frozen=True)
+class Place:
+    """A place in a matrix. A mistake that is found there is reported with its file and line."""
 
-    def fail(self, where: Where, message: str) -> NoReturn:
-        """Blame the nearest place at or above `where` that has a line of its own."""
+    file: str
+    folder: Path  # where its paths start from
+    lines: dict[Where, int]  # of the whole matrix; the command line has none
+    where: Where = ()
+
+    def at(self, *keys: str | int) -> "Place":
+        return replace(self, where=(*self.where, *keys))
+
+    def fail(self, message: str) -> NoReturn:
+        """Blames the nearest place, this or one around it, that has a line of its own."""
+        where = self.where
         while where and where not in self.lines:
             where = where[:-1]
-        line = f":{self.lines.get(where, 1)}" if self.lines else ""
-        raise UserError(f"{self.name}{line}: {message}")
+        line = f":{self.lines[where]}" if self.lines else ""
+        raise UserError(f"{self.file}{line}: {message}")
+
+    def existing_path(self, typed: str) -> Path:
+        """Symlinks are kept: a virtual environment's Python is one, and must stay inside it."""
+        try:
+            path = self.folder / Path(typed).expanduser()
+            if path.exists():
+                return path
+            near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        except (OSError, RuntimeError) as error:
+            self.fail(f"cannot open '{typed}': {error}.")
+        hint = suggest(path.name, near)
+        hint = hint if hint.startswith("Did") else "Paths start from the matrix's folder."
+        self.fail(f"'{typed}' does not exist. {hint}")
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path) -> tuple[Any, Place]:
+    """The file's values, and the place at its top."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -46,9 +67,9 @@ def read_document(path: Path) -> Document:
         raise UserError(f"{path}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is larger than {show_bytes(MAX_BYTES)}, the limit for a matrix.")
-    document = Document(str(path), lines={(): 1})
+    top = Place(str(path), path.absolute().parent, {(): 1})
     try:
-        _Reader(content, document).read()
+        return _Reader(content, top).read(), top
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         raise UserError(
@@ -58,7 +79,6 @@ def read_document(path: Path) -> Document:
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise UserError(f"{path}:{line}: not text ({error.reason}). Save it as UTF-8.") from None
-    return document
 
 
 class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
@@ -66,22 +86,24 @@ class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
 
     DEFAULT_SCALAR_TAG = ""  # type: ignore[misc]  # leaves a tag only where one was written
 
-    def __init__(self, content: bytes, document: Document) -> None:
+    def __init__(self, content: bytes, top: Place) -> None:
         yaml.CBaseLoader.__init__(self, content)
-        self.anchors, self._document = {}, document
+        self.anchors, self._top = {}, top
         self._depth = self._count = 0
         self._sizes: dict[Any, int] = {}  # how many values each node expands to
 
-    def read(self: Any) -> None:
+    def read(self: Any) -> Any:
+        found = None
         while self.check_node():
             start = self.peek_event()
             if (data := self._value(self.get_node(), ())) is not None:
-                if self._document.data is not None:
+                if found is not None:
                     self._fail(start, "a second document starts here. Remove the '---'.")
-                self._document.data = data
+                found = data
+        return found
 
     def _fail(self, at: Any, message: str) -> NoReturn:
-        raise UserError(f"{self._document.name}:{at.start_mark.line + 1}: {message}")
+        raise UserError(f"{self._top.file}:{at.start_mark.line + 1}: {message}")
 
     def compose_node(self: Any, parent: Any, index: Any) -> Any:
         event, before = self.peek_event(), self._count
@@ -115,9 +137,8 @@ class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
         return None if node.value in ("", "~", "null") else Plain(node.value)
 
     def _child(self, start: Any, node: Any, where: Where) -> Any:
-        lines = self._document.lines
         # What an alias brings in was written further up, and is blamed on the place that uses it.
-        lines[where] = max(start.start_mark.line + 1, lines[where[:-1]])
+        self._top.lines[where] = max(start.start_mark.line + 1, self._top.lines[where[:-1]])
         return self._value(node, where)
 
     def _mapping(self, node: Any, where: Where) -> dict[str, Any]:
@@ -126,7 +147,7 @@ class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
             if not isinstance(key, yaml.ScalarNode):
                 self._fail(key, "a key must be plain text.")
             if key.value in own:
-                first = self._document.lines[*where, key.value]
+                first = self._top.lines[*where, key.value]
                 self._fail(
                     key, f"'{key.value}' repeats line {first}. Remove or rename one of them."
                 )
@@ -134,6 +155,6 @@ class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
         merged = own.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
-                self._document.fail((*where, "<<"), "'<<' takes a mapping, such as *name.")
+                self._top.at(*where, "<<").fail("'<<' takes a mapping, such as *name.")
             own = {**other, **own}
         return own

@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name
 from maxbatch.errors import suggest
 from maxbatch.frameworks import framework_named
 from maxbatch.matrix import values
-from maxbatch.matrix.document import Document, Where
-from maxbatch.matrix.expand import Axes, existing_path, expand
-from maxbatch.matrix.schema import Axis, EnvironmentEntry
+from maxbatch.matrix.document import Place
+from maxbatch.matrix.expand import expand
+from maxbatch.matrix.schema import EnvironmentEntry, MatrixFile
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
 
 # maxbatch sets these to hold a trial to its device and budget.
@@ -30,115 +30,82 @@ SWITCHES = ("xla", "autotune", "workspace", "allocator", "precision")
 _HOMES = ("cuda_home", "cudnn_home")
 
 
-def environment_axes(entry: EnvironmentEntry) -> Axes:
-    axes: dict[tuple[str, ...], Axis] = {}
-    for key, value in entry:
-        if isinstance(value, dict):
-            axes |= {(key, name): axis for name, axis in value.items()}
-        elif value is not None:
-            axes[key,] = value
-    return axes
+def expand_environment(top: Place, file: MatrixFile, family: str) -> Iterator[EnvironmentSpec]:
+    place, entry = top.at("environments", family), file.environments[family]
+    _check_keys(place, entry)
+    passed = {name: os.environ[name] for name in file.pass_env if name in os.environ}
+    for name, fields in expand(family, entry):
+        for key in ("requirements", "project", "interpreter", *_HOMES):
+            if fields[key] is not None:
+                fields[key] = _path(place.at(key), key, fields[key])
+        pins, switches = _take_pins(place, fields), _take_switches(place, fields)
+        variables = passed | fields.pop("env")
+        fields["as_of"] = fields["as_of"] or file.as_of
+        yield EnvironmentSpec(name, family, pins, switches=switches, variables=variables, **fields)
 
 
-def expand_environment(
-    document: Document,
-    folder: Path,
-    family: str,
-    entry: EnvironmentEntry,
-    as_of: str | None,
-) -> Iterator[EnvironmentSpec]:
-    where: Where = ("environments", family)
-    _check_keys(document, where, entry)
-    for name, chosen in expand(family, environment_axes(entry)):
-        plain = {key[0]: value for key, value in chosen.items() if len(key) == 1}
-        files = {
-            key: _file(document, (*where, key), folder, plain[key])
-            for key in ("requirements", "project", "interpreter", *_HOMES)
-            if key in plain
-        }
-        yield EnvironmentSpec(
-            name=name,
-            family=family,
-            pins=_pins(document, where, folder, chosen),
-            python=plain.get("python"),
-            backend=plain.get("backend"),
-            cuda=plain.get("cuda"),
-            cudnn=plain.get("cudnn"),
-            cuda_home=files.get("cuda_home"),
-            cudnn_home=files.get("cudnn_home"),
-            switches=_switches(document, where, plain),
-            as_of=plain.get("as_of", as_of),
-            requirements=files.get("requirements"),
-            project=files.get("project"),
-            interpreter=files.get("interpreter"),
-            variables={key[1]: value for key, value in chosen.items() if key[0] == "env"},
-        )
-
-
-def _check_keys(document: Document, where: Where, entry: EnvironmentEntry) -> None:
+def _check_keys(place: Place, entry: EnvironmentEntry) -> None:
     given = [key for key, value in entry if value]
     for owner, allowed in (("interpreter", ()), ("project", ("python",))):
         for key in given if owner in given else ():
             if key not in {owner, *allowed, "env", "backend", *_HOMES, *SWITCHES}:
                 message = f"'{owner}' already fixes the packages, so '{key}' cannot apply."
-                document.fail((*where, key), f"{message} Remove one of them.")
+                place.at(key).fail(f"{message} Remove one of them.")
     for name in entry.env.keys() & RESERVED_VARIABLES.keys():
-        message = f"maxbatch sets {name} itself. Use '{RESERVED_VARIABLES[name]}' instead."
-        document.fail((*where, "env", name), message)
+        instead = RESERVED_VARIABLES[name]
+        place.at("env", name).fail(f"maxbatch sets {name} itself. Use '{instead}' instead.")
 
 
-def _switches(document: Document, where: Where, plain: dict[str, Any]) -> dict[str, str]:
-    switches = {key: plain[key] for key in SWITCHES if plain.get(key, "auto") != "auto"}
-    backend = plain.get("backend")
-    for key in framework_named(backend).refused_switches:
+def _take_switches(place: Place, fields: dict[str, Any]) -> dict[str, str]:
+    switches = {key: value for key in SWITCHES if (value := fields.pop(key)) not in (None, "auto")}
+    for key in framework_named(fields["backend"]).refused_switches:
         if key in switches:
-            document.fail((*where, key), f"'{key}' cannot be set on {backend}. Remove it.")
+            place.at(key).fail(f"'{key}' cannot be set on {fields['backend']}. Remove it.")
     return switches
 
 
-def _file(document: Document, where: Where, folder: Path, typed: str) -> Path:
-    path = existing_path(document, where, folder, typed)
-    if where[-1] == "interpreter" and not (path.is_file() and os.access(path, os.X_OK)):
-        document.fail(where, f"'{typed}' is not a program. Name a Python, as in .venv/bin/python.")
-    if where[-1] == "requirements" and not path.is_file():
-        document.fail(where, f"'{typed}' is not a file. For a folder, use 'project'.")
-    if where[-1] in _HOMES and not path.is_dir():
-        document.fail(where, f"'{typed}' is not a folder. Name one such as /usr/local/cuda-9.0.")
-    if where[-1] == "project" and not (path / "uv.lock").is_file():
-        document.fail(where, f"'{typed}' has no uv.lock. Run 'uv lock' there.")
+def _path(place: Place, key: str, typed: str) -> Path:
+    path = place.existing_path(typed)
+    if key == "interpreter" and not (path.is_file() and os.access(path, os.X_OK)):
+        place.fail(f"'{typed}' is not a program. Name a Python, as in .venv/bin/python.")
+    if key == "requirements" and not path.is_file():
+        place.fail(f"'{typed}' is not a file. For a folder, use 'project'.")
+    if key in _HOMES and not path.is_dir():
+        place.fail(f"'{typed}' is not a folder. Name one such as /usr/local/cuda-9.0.")
+    if key == "project" and not (path / "uv.lock").is_file():
+        place.fail(f"'{typed}' has no uv.lock. Run 'uv lock' there.")
     return path
 
 
-def _pins(
-    document: Document, where: Where, folder: Path, chosen: dict[tuple[str, ...], Any]
-) -> tuple[Pin, ...]:
+def _take_pins(place: Place, fields: dict[str, Any]) -> tuple[Pin, ...]:
+    given = [(place.at(key), key, fields.pop(key)) for key in ("tensorflow", "keras")]
+    given += [(place.at("packages", key), key, v) for key, v in fields.pop("packages").items()]
     pins: dict[str, Pin] = {}
-    for key, typed in chosen.items():
-        if key[0] in ("tensorflow", "keras", "packages"):
-            pin = _pin(document, (*where, *key), folder, Requirement(key[-1]), typed.strip())
+    for own_place, package, typed in given:
+        if typed is not None:
+            pin = _pin(own_place, Requirement(package), typed.strip())
             if pins.setdefault(pin.name, pin) is not pin:
-                document.fail((*where, *key), f"'{pin.name}' is given twice. Remove one.")
+                own_place.fail(f"'{pin.name}' is given twice. Remove one.")
     return tuple(pins.values())
 
 
-def _pin(document: Document, where: Where, folder: Path, package: Requirement, typed: str) -> Pin:
+def _pin(place: Place, package: Requirement, typed: str) -> Pin:
     name, extras = canonicalize_name(package.name), tuple(sorted(package.extras))
     if not typed:
         return Pin(name, requirement=str(package))
     if package.specifier or package.url:
-        document.fail(where, f"'{package}' is given two versions. Remove one.")
+        place.fail(f"'{package}' is given two versions. Remove one.")
     if typed.lower() in values.MOVING_VERSIONS:
         if typed.lower() == "nightly" and name not in ("tensorflow", "keras"):
-            document.fail(where, "only tensorflow and keras have a 'nightly'. Give a version.")
+            place.fail("only tensorflow and keras have a 'nightly'. Give a version.")
         return Pin(name, extras, version=typed.lower())
     if values.is_version(version := typed.removeprefix("==")):
         return Pin(name, extras, version=version.lstrip("vV"))
     if "://" in typed:
         return Pin(name, extras, source=typed)
-    if "/" in typed or (folder / typed[:255]).exists() or typed.endswith(".whl"):
-        return Pin(name, extras, source=existing_path(document, where, folder, typed))
+    if "/" in typed or (place.folder / typed[:255]).exists() or typed.endswith(".whl"):
+        return Pin(name, extras, source=place.existing_path(typed))
     hint = suggest(typed, values.MOVING_VERSIONS)
-    hint = (
-        hint if hint.startswith("Did") else "Write one as in 2.15.1, and several as [2.15, 2.16]."
-    )
-    document.fail(where, f"'{typed}' is not a version, a path or a URL. {hint}")
+    if not hint.startswith("Did"):
+        hint = "Write one as in 2.15.1, and several as [2.15, 2.16]."
+    place.fail(f"'{typed}' is not a version, a path or a URL. {hint}")

@@ -4,31 +4,37 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
-from maxbatch.errors import suggest
-from maxbatch.matrix.document import Document, Where
-from maxbatch.matrix.schema import Axis
+from maxbatch.matrix.schema import Axis, Section
 from maxbatch.secrecy import KNOWN_TOKEN, looks_secret
 
-# A key is the path to the axis inside its entry, such as ("params", "backbone").
-Axes = Mapping[tuple[str, ...], Axis]
+
+def _axes(entry: Section) -> Iterator[tuple[str | None, str, Axis]]:
+    """Each with its key, and with the mapping that it is in, such as `params`, if any."""
+    for key, value in entry:
+        if isinstance(value, dict):
+            yield from ((key, name, axis) for name, axis in value.items())
+        elif isinstance(value, Axis):
+            yield None, key, value
 
 
-def count(axes: Axes) -> int:
-    return math.prod(len(axis.options) for axis in axes.values())
+def count(entry: Section) -> int:
+    return math.prod(len(axis.options) for _, _, axis in _axes(entry))
 
 
-def expand(family: str, axes: Axes) -> Iterator[tuple[str, dict[tuple[str, ...], Any]]]:
-    columns = [
-        list(zip(_labels(key[-1], axis), axis.options, strict=True)) for key, axis in axes.items()
-    ]
+def expand(family: str, entry: Section) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each combination's name, and the entry's fields with one option in place of each axis."""
+    axes = list(_axes(entry))
+    columns = [zip(_labels(key, axis), axis.options, strict=True) for _, key, axis in axes]
     for row in itertools.product(*columns):
+        fields: dict[str, Any] = {key: {} if isinstance(v, dict) else v for key, v in entry}
+        for (mapping, key, _), (_, option) in zip(axes, row, strict=True):
+            (fields[mapping] if mapping else fields)[key] = option
         labels = ",".join(label for label, _ in row if label)
-        chosen = {key: option for key, (_, option) in zip(axes, row, strict=True)}
-        yield (f"{family}[{labels}]" if labels else family), chosen
+        yield (f"{family}[{labels}]" if labels else family), fields
 
 
 def _labels(key: str, axis: Axis) -> list[str]:
@@ -49,32 +55,9 @@ def _has_private_part(label: str) -> bool:
 
 
 def option_label(option: Any) -> str:
-    return _show(_shorten(option))
-
-
-def _shorten(option: Any) -> Any:
-    if isinstance(option, str) and (
-        found := re.fullmatch(r"(?:[^/]+://[^/]*|~[^/]*)?(/.*)?", option)
-    ):
-        return PurePosixPath((found[1] or "").partition("?")[0]).name
-    return option
-
-
-def _show(option: Any) -> str:
+    if isinstance(option, str):
+        path = re.fullmatch(r"(?:[^/]+://[^/]*|~[^/]*)?(/.*)?", option)
+        return PurePosixPath((path[1] or "").partition("?")[0]).name if path else option
     if option is None or isinstance(option, bool | list | dict):
         return json.dumps(option, separators=(",", ":"), ensure_ascii=False)
     return str(option)
-
-
-def existing_path(document: Document, where: Where, folder: Path, typed: str) -> Path:
-    """Symlinks are kept: a virtual environment's Python is one, and must stay inside it."""
-    try:
-        path = folder / Path(typed).expanduser()
-        if path.exists():
-            return path
-        near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    except (OSError, RuntimeError) as error:
-        document.fail(where, f"cannot open '{typed}': {error}.")
-    hint = suggest(path.name, near)
-    hint = hint if hint.startswith("Did") else "Paths start from the matrix's folder."
-    document.fail(where, f"'{typed}' does not exist. {hint}")

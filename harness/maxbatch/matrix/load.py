@@ -1,18 +1,16 @@
 """Puts a matrix together, from a file or the command line, and checks what spans its sections."""
 
 import itertools
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from maxbatch import paths
 from maxbatch.errors import UserError, suggest
-from maxbatch.matrix.document import Document, Where, read_document
-from maxbatch.matrix.environments import RESERVED_VARIABLES, environment_axes, expand_environment
+from maxbatch.matrix.document import Place, read_document
+from maxbatch.matrix.environments import RESERVED_VARIABLES, expand_environment
 from maxbatch.matrix.expand import count
-from maxbatch.matrix.models import expand_model, model_axes
+from maxbatch.matrix.models import expand_model
 from maxbatch.matrix.schema import MatrixFile, validate
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, Matrix, ModelSpec, choose
 
@@ -37,92 +35,74 @@ def find_matrix(typed: str) -> Path:
 
 
 def load_matrix(path: Path) -> Matrix:
-    return build_matrix(read_document(path), path.absolute(), path.absolute().parent)
+    return _build_matrix(path.absolute(), *read_document(path))
 
 
-def build_matrix(document: Document, path: Path, folder: Path) -> Matrix:
-    file = validate(document)
-    _check_whole(document, file)
-    passed = {name: os.environ[name] for name in file.pass_env if name in os.environ}
+def _build_matrix(path: Path, data: Any, top: Place) -> Matrix:
+    file = validate(data, top)
+    for entry in file.models.values():
+        entry.memory = entry.memory or file.memory
+    _check_whole(top, file)
     environments = {
-        spec.name: replace(spec, variables=passed | spec.variables)
-        for family, entry in file.environments.items()
-        for spec in expand_environment(document, folder, family, entry, file.as_of)
-    }
-    models = {
         spec.name: spec
-        for family, entry in file.models.items()
-        for spec in expand_model(document, folder, family, entry, file.memory)
+        for family in file.environments
+        for spec in expand_environment(top, file, family)
     }
+    models = {spec.name: spec for item in file.models.items() for spec in expand_model(top, *item)}
     wanted = [] if file.baseline is None else [file.baseline]
-    baselines = _choose(document, ("baseline",), "environment", wanted, environments.values())
     return Matrix(
         path=path,
-        folder=folder,
+        folder=top.folder,
         device=file.device,
         meter=file.meter,
         threads=file.threads,
-        baseline=next(iter(baselines)),
+        baseline=_choose(top.at("baseline"), "environment", wanted, environments)[0],
         resolution=file.resolution,
         threshold=file.threshold,
         environments=environments,
         models=models,
-        cells=_cells(document, file, environments, models),
+        cells=_cells(top.at("exclude"), file, environments, models),
     )
 
 
-def _check_whole(document: Document, file: MatrixFile) -> None:
-    cells = sum(count(environment_axes(entry)) for entry in file.environments.values())
-    cells *= sum(count(model_axes(entry, file.memory)) for entry in file.models.values())
+def _check_whole(top: Place, file: MatrixFile) -> None:
+    cells = sum(map(count, file.environments.values())) * sum(map(count, file.models.values()))
     if cells > MAX_CELLS:
         size = f"{cells:,}" if cells < 10**12 else "over a trillion"
         message = f"the lists expand to {size} cells, and the limit is {MAX_CELLS:,}."
-        document.fail(("models",), f"{message} Shorten them, or split the matrix.")
+        top.at("models").fail(f"{message} Shorten them, or split the matrix.")
     if len(file.exclude) > MAX_EXCLUSIONS:
-        document.fail(("exclude",), f"more than {MAX_EXCLUSIONS:,} exclusions, the limit.")
+        top.at("exclude").fail(f"more than {MAX_EXCLUSIONS:,} exclusions, the limit.")
     for section in ("environments", "models"):
         for name in getattr(file, section):
             if not (0 < len(name) <= MAX_NAME and name.isprintable()) or set(name) & set("[]@"):
                 message = f"a name has 1 to {MAX_NAME} printable characters, without [ ] or @."
-                document.fail((section, name), f"{message} Rename this one.")
+                top.at(section, name).fail(f"{message} Rename this one.")
     for name in RESERVED_VARIABLES.keys() & set(file.pass_env):
-        document.fail(("pass_env",), f"maxbatch sets {name} itself. Remove it.")
+        top.at("pass_env").fail(f"maxbatch sets {name} itself. Remove it.")
     if file.device == "gpu" and file.meter == "process":
-        document.fail(("meter",), "the process meter cannot see a GPU's memory. Remove 'meter'.")
+        top.at("meter").fail("the process meter cannot see a GPU's memory. Remove 'meter'.")
 
 
-def _choose(
-    document: Document,
-    where: Where,
-    kind: str,
-    names: list[str],
-    among: Iterable[EnvironmentSpec | ModelSpec],
-) -> dict[str, None]:
+def _choose(place: Place, kind: str, names: list[str], among: dict[str, Any]) -> list[str]:
     try:
-        return choose(kind, names, among)
+        return list(choose(kind, names, among.values()))
     except UserError as error:
-        document.fail(where, str(error))
+        place.fail(str(error))
 
 
 def _cells(
-    document: Document,
+    place: Place,
     file: MatrixFile,
     environments: dict[str, EnvironmentSpec],
     models: dict[str, ModelSpec],
 ) -> tuple[CellSpec, ...]:
     excluded: set[tuple[str, str]] = set()
-    for index, rule in enumerate(file.exclude):
-        where = ("exclude", index)
+    for n, rule in enumerate(file.exclude):
         if not (rule.environment or rule.model):
-            document.fail(where, "this exclusion is empty. Name an 'environment' or a 'model'.")
-        rows = _choose(document, (*where, "model"), "model", rule.model, models.values())
-        columns = _choose(
-            document,
-            (*where, "environment"),
-            "environment",
-            rule.environment,
-            environments.values(),
-        )
+            place.at(n).fail("this exclusion is empty. Name an 'environment' or a 'model'.")
+        rows = _choose(place.at(n, "model"), "model", rule.model, models)
+        columns = _choose(place.at(n, "environment"), "environment", rule.environment, environments)
         excluded.update(itertools.product(rows, columns))
     cells = tuple(
         CellSpec(environment, model)
@@ -131,7 +111,7 @@ def _cells(
         if (model.name, environment.name) not in excluded
     )
     if not cells:
-        document.fail(("exclude",), "every cell is excluded. Remove an exclusion.")
+        place.fail("every cell is excluded. Remove an exclusion.")
     return cells
 
 
@@ -155,4 +135,4 @@ def quick_matrix(
     }
     if memory is not None:
         data["memory"] = memory
-    return build_matrix(Document("the command line", data), model, model.parent)
+    return _build_matrix(model, data, Place("the command line", model.parent, {}))

@@ -4,58 +4,41 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from maxbatch import paths
 from maxbatch.errors import suggest
-from maxbatch.matrix.document import Document, Where
-from maxbatch.matrix.expand import Axes, existing_path, expand
+from maxbatch.matrix.document import Place
+from maxbatch.matrix.expand import expand
 from maxbatch.matrix.schema import Axis, ModelEntry
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.matrix.values import parameter
 
+PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 
-class NotAModelError(Exception):
-    """Its message follows the file's name."""
-
-
-@dataclass(frozen=True)
-class Signature:
-    names: tuple[str, ...] = ()
-    required: tuple[str, ...] = ()
-    takes_any: bool = False
-    kinds: dict[str, type] = field(default_factory=dict)  # of the defaults that are literals
-
-    def takes(self, name: str) -> bool:
-        return self.takes_any or name in self.names
+# Each parameter's default, or None where it must be given.
+Defaults = dict[str, ast.expr | None]
 
 
-def read_signature(file: Path) -> Signature:
+def _read_signature(place: Place, use: str, file: Path) -> tuple[Defaults, bool]:
+    """The parameters of the file's `build`, and whether it takes any others."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(file.read_bytes())
     except OSError as error:
-        raise NotAModelError(f"cannot be read: {error.strerror}") from None
+        place.fail(f"{use} cannot be read: {error.strerror}.")
     except (SyntaxError, ValueError) as error:
-        raise NotAModelError(f"is not valid Python: {error}") from None
-    builds = [node for node in ast.walk(tree) if _binds_build(node)]
-    if not builds:
-        raise NotAModelError("has no function 'build'. Add 'def build(batch):'")
-    own = [node for node in builds if node in tree.body]
-    last = own[-1] if own else None
+        place.fail(f"{use} is not valid Python: {error}.")
+    if not any(map(_binds_build, ast.walk(tree))):
+        place.fail(f"{use} has no function 'build'. Add 'def build(batch):'.")
+    last = next(filter(_binds_build, reversed(tree.body)), None)
     if not isinstance(last, ast.FunctionDef) or last.decorator_list:
-        return Signature(takes_any=True)  # made at run time, so only a trial can tell
+        return {}, True  # made at run time, so only a trial can tell
     positional = [arg.arg for arg in last.args.args]
-    defaults: dict[str, ast.expr | None] = dict.fromkeys(positional)
+    defaults: Defaults = dict.fromkeys(positional)
     defaults |= zip(reversed(positional), reversed(last.args.defaults), strict=False)
     defaults |= zip([arg.arg for arg in last.args.kwonlyargs], last.args.kw_defaults, strict=True)
-    return Signature(
-        names=tuple(defaults),
-        required=tuple(name for name, default in defaults.items() if default is None),
-        takes_any=last.args.kwarg is not None,
-        kinds={n: type(d.value) for n, d in defaults.items() if isinstance(d, ast.Constant)},
-    )
+    return defaults, last.args.kwarg is not None
 
 
 def _binds_build(node: ast.AST) -> bool:
@@ -69,52 +52,23 @@ def _binds_build(node: ast.AST) -> bool:
     return False
 
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
-
-
-def model_axes(entry: ModelEntry, memory: Axis | None) -> Axes:
-    axes = {("use",): entry.use, ("memory",): entry.memory or memory}
-    return {
-        **{key: axis for key, axis in axes.items() if axis},
-        **{("params", name): axis for name, axis in entry.params.items()},
-    }
-
-
-def expand_model(
-    document: Document,
-    folder: Path,
-    family: str,
-    entry: ModelEntry,
-    memory: Axis | None,
-) -> Iterator[ModelSpec]:
-    where: Where = ("models", family)
-    files, kinds = _files(document, where, folder, family, entry)
+def expand_model(top: Place, family: str, entry: ModelEntry) -> Iterator[ModelSpec]:
+    place = top.at("models", family)
+    files, kinds = _files(place, family, entry)
     kinds |= {"batch": int, entry.search: int}
     for key, axis in entry.params.items():
         options = tuple(parameter(option, kinds.get(key)) for option in axis.options)
         entry.params[key] = Axis(options, axis.listed)
-    _check_sizes(document, where, entry)
+    _check_sizes(place, entry)
     firsts: dict[str, str] = {}
-    for name, chosen in expand(family, model_axes(entry, memory)):
-        others = [value for key, value in chosen.items() if key != ("params", entry.compare)]
-        first = firsts.setdefault(repr(others), name)
-        yield ModelSpec(
-            name=name,
-            family=family,
-            file=files.get(chosen.get(("use",), family)),
-            command=tuple(entry.command) if entry.command else None,
-            params={key[1]: value for key, value in chosen.items() if key[0] == "params"},
-            memory=chosen.get(("memory",)),
-            measure=tuple(dict.fromkeys(entry.measure)),
-            search=entry.search,
-            step=entry.step,
-            limit=entry.limit,
-            timeout=entry.timeout,
-            duration=entry.duration,
-            require=entry.require,
-            size=chosen.get(("params", entry.search), 1 if _has_no_size(entry) else None),
-            compared_with=first if first != name else None,
-        )
+    for name, fields in expand(family, entry):
+        use, params = fields.pop("use"), fields["params"]
+        all_but_compared = use, fields["memory"], params | {fields.pop("compare"): None}
+        first = firsts.setdefault(repr(all_but_compared), name)
+        fields["measure"] = tuple(dict.fromkeys(entry.measure))
+        fields["size"] = params.get(entry.search, 1 if _has_no_size(entry) else None)
+        fields["compared_with"] = first if first != name else None
+        yield ModelSpec(name, family, files.get(use or family), **fields)
 
 
 def _placeholders(entry: ModelEntry) -> tuple[str, ...]:
@@ -127,72 +81,67 @@ def _has_no_size(entry: ModelEntry) -> bool:
     return bool(entry.command) and not sized
 
 
-def _check_sizes(document: Document, where: Where, entry: ModelEntry) -> None:
+def _check_sizes(place: Place, entry: ModelEntry) -> None:
     if entry.limit < entry.step:
-        document.fail((*where, "limit"), f"'limit' is under 'step'. Raise it to {entry.step}.")
+        place.at("limit").fail(f"'limit' is under 'step'. Raise it to {entry.step}.")
     if entry.require and (entry.require > entry.limit or entry.require % entry.step):
         message = "'require' is never tried. Make it a multiple of 'step', at most 'limit'."
-        document.fail((*where, "require"), message)
+        place.at("require").fail(message)
     for name in {"batch", entry.search} & entry.params.keys():
         if not all(type(size) is int and size > 0 for size in entry.params[name].options):
-            document.fail((*where, "params", name), f"'{name}' takes a whole number from 1 up.")
+            place.at("params", name).fail(f"'{name}' takes a whole number from 1 up.")
     if "leak" in entry.measure and entry.duration > entry.timeout / 2:
         message = f"a leak is followed for {entry.duration:g} s, over half of 'timeout'."
-        document.fail((*where, "timeout"), f"{message} Raise 'timeout' or lower 'duration'.")
+        place.at("timeout").fail(f"{message} Raise 'timeout' or lower 'duration'.")
     if entry.compare:
         lists = [name for name, axis in entry.params.items() if len(axis.options) > 1]
         if entry.compare not in lists:
             message = f"'{entry.compare}' is not a parameter with several values."
-            document.fail((*where, "compare"), f"{message} {suggest(entry.compare, lists)}")
+            place.at("compare").fail(f"{message} {suggest(entry.compare, lists)}")
 
 
-def _files(
-    document: Document, where: Where, folder: Path, family: str, entry: ModelEntry
-) -> tuple[dict[str, Path], dict[str, type]]:
+def _files(place: Place, family: str, entry: ModelEntry) -> tuple[dict[str, Path], dict[str, type]]:
     """The file behind each `use`, which defaults to the name, and the parameters' types."""
     if entry.command:
         if entry.use:
-            document.fail((*where, "use"), "a model has 'use' or 'command'. Remove one.")
+            place.at("use").fail("a model has 'use' or 'command'. Remove one.")
         if "/" in entry.command[0] and not PLACEHOLDER.search(entry.command[0]):
-            existing_path(document, (*where, "command"), folder, entry.command[0])
+            place.at("command").existing_path(entry.command[0])
         names = _placeholders(entry)
-        _check_parameters(document, where, entry, "the command", Signature(names, names))
+        _check_parameters(place, entry, "the command", dict.fromkeys(names), takes_any=False)
         return {}, dict.fromkeys(names, str)  # a program gets its arguments as they were typed
     files: dict[str, Path] = {}
     kinds: dict[str, type] = {}
     for use in entry.use.options if entry.use else [family]:
-        files[use] = _file(document, (*where, "use"), folder, use)
-        try:
-            signature = read_signature(files[use])
-        except NotAModelError as error:
-            document.fail((*where, "use"), f"{use} {error}.")
-        _check_parameters(document, where, entry, use, signature)
-        kinds |= signature.kinds
+        files[use] = _file(place.at("use"), use)
+        defaults, takes_any = _read_signature(place.at("use"), use, files[use])
+        _check_parameters(place, entry, use, defaults, takes_any=takes_any)
+        kinds |= {key: type(d.value) for key, d in defaults.items() if isinstance(d, ast.Constant)}
     return files, kinds
 
 
-def _file(document: Document, where: Where, folder: Path, use: str) -> Path:
+def _file(place: Place, use: str) -> Path:
     if use.endswith(".py") or "/" in use:
-        return existing_path(document, where, folder, use)
+        return place.existing_path(use)
     shipped = {file.stem: file for file in sorted(paths.MODELS.glob("*.py"))}
     if use not in shipped:
         hint = f"{suggest(use, shipped)} For a file of your own, write 'use: ./{use}.py'."
-        document.fail(where, f"unknown model '{use}'. {hint}")
+        place.fail(f"unknown model '{use}'. {hint}")
     return shipped[use]
 
 
 def _check_parameters(
-    document: Document, where: Where, entry: ModelEntry, owner: str, signature: Signature
+    place: Place, entry: ModelEntry, owner: str, defaults: Defaults, *, takes_any: bool
 ) -> None:
-    places = {name: (*where, "params", name) for name in entry.params}
+    given = {name: place.at("params", name) for name in entry.params}
     if not _has_no_size(entry):
-        places.setdefault(entry.search, (*where, "search"))
-    for name, place in places.items():
-        if not signature.takes(name):
-            hint = suggest(name, signature.names)
+        given.setdefault(entry.search, place.at("search"))
+    for name in given:
+        if not takes_any and name not in defaults:
+            hint = suggest(name, defaults)
             if entry.command:
                 hint = f'Put "{{{name}}}" among its arguments.'
-            document.fail(place, f"{owner} has no parameter '{name}'. {hint}")
-    for name in signature.required:
-        if name not in places:
-            document.fail((*where, "params"), f"{owner} needs '{name}'. Give it under 'params'.")
+            given[name].fail(f"{owner} has no parameter '{name}'. {hint}")
+    for name, default in defaults.items():
+        if default is None and name not in given:
+            place.at("params").fail(f"{owner} needs '{name}'. Give it under 'params'.")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
@@ -11,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from maxbatch.errors import suggest
 from maxbatch.frameworks import FRAMEWORKS
 from maxbatch.matrix import values
-from maxbatch.matrix.document import Document, Where
+from maxbatch.matrix.document import Place, Where
+from maxbatch.matrix.specs import DeviceChoice
 from maxbatch.results.format import MeterName, MetricName
 
 
@@ -73,18 +74,19 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _command(value: Any) -> list[str]:
+def _command(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list) or not value:
         raise ValueError('takes a list, such as [python, train.py, --batch, "{batch}"]')
     if any(isinstance(argument, dict) for argument in value):
         raise ValueError('needs quotes around an argument with braces, as in "{batch}"')
-    return [values.text(argument) for argument in value]
+    return tuple(map(values.text, value))
 
 
 def _optional_text(value: Any) -> str:
     return "" if value is None else values.text(value)
 
 
+_PRECISIONS = "float32", "mixed_float16", "mixed_bfloat16"
 _Mapping = BeforeValidator(lambda value: {} if value is None else value)
 _Texts = Annotated[Axis | None, _axis(values.text)]
 _Text = Annotated[str | None, PlainValidator(values.text)]
@@ -93,11 +95,11 @@ _Variable = Annotated[str, PlainValidator(_variable)]
 _Names = Annotated[list[Annotated[str, PlainValidator(values.text)]], BeforeValidator(_listed)]
 
 
-class _Section(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class EnvironmentEntry(_Section):
+class EnvironmentEntry(Section):
     tensorflow: _Texts = None
     keras: _Texts = None
     python: Annotated[Axis | None, _axis(values.python)] = None
@@ -110,9 +112,7 @@ class EnvironmentEntry(_Section):
     autotune: Annotated[Axis | None, _axis(values.switch)] = None
     workspace: Annotated[Axis | None, _axis(values.workspace)] = None
     allocator: Annotated[Axis | None, _axis(_choice("default", "cuda_malloc_async"))] = None
-    precision: Annotated[
-        Axis | None, _axis(_choice("float32", "mixed_float16", "mixed_bfloat16"))
-    ] = None
+    precision: Annotated[Axis | None, _axis(_choice(*_PRECISIONS))] = None
     as_of: Annotated[Axis | None, _axis(values.day)] = None
     requirements: _Texts = None
     project: _Texts = None
@@ -124,11 +124,11 @@ class EnvironmentEntry(_Section):
     env: Annotated[dict[_Variable, Annotated[Axis, _axis(_optional_text)]], _Mapping] = {}
 
 
-class ModelEntry(_Section):
+class ModelEntry(Section):
     use: _Texts = None
-    command: Annotated[list[str] | None, PlainValidator(_command)] = None
-    params: Annotated[dict[str, Annotated[Axis, _axis(lambda value: value)]], _Mapping] = {}
+    command: Annotated[tuple[str, ...] | None, PlainValidator(_command)] = None
     memory: Annotated[Axis | None, _axis(values.memory)] = None
+    params: Annotated[dict[str, Annotated[Axis, _axis(lambda value: value)]], _Mapping] = {}
     measure: Annotated[
         list[Annotated[MetricName, PlainValidator(_choice(*get_args(MetricName)))]],
         BeforeValidator(_listed),
@@ -143,15 +143,13 @@ class ModelEntry(_Section):
     compare: _Text = None
 
 
-class Exclusion(_Section):
+class Exclusion(Section):
     environment: _Names = []
     model: _Names = []
 
 
-class MatrixFile(_Section):
-    device: Annotated[
-        Literal["auto", "cpu", "gpu"], PlainValidator(_choice("auto", "cpu", "gpu"))
-    ] = "auto"
+class MatrixFile(Section):
+    device: Annotated[DeviceChoice, PlainValidator(_choice(*get_args(DeviceChoice)))] = "auto"
     memory: Annotated[Axis | None, _axis(values.memory)] = None
     meter: Annotated[MeterName | None, PlainValidator(_choice(*get_args(MeterName)))] = None
     threads: Annotated[_Whole, Field(le=1024)] = 1
@@ -165,29 +163,25 @@ class MatrixFile(_Section):
     exclude: Annotated[list[Exclusion], BeforeValidator(_listed)] = []
 
 
-_SECTIONS: dict[Any, type[_Section]] = {
-    "environments": EnvironmentEntry,
-    "models": ModelEntry,
-    "exclude": Exclusion,
-}
+_SECTIONS = {"environments": EnvironmentEntry, "models": ModelEntry, "exclude": Exclusion}
 
 
-def validate(document: Document) -> MatrixFile:
-    if not isinstance(document.data, dict):
-        document.fail((), "a matrix is a mapping with 'environments' and 'models' in it.")
+def validate(data: Any, top: Place) -> MatrixFile:
+    if not isinstance(data, dict):
+        top.fail("a matrix is a mapping with 'environments' and 'models' in it.")
     try:
-        return MatrixFile.model_validate(document.data)
+        return MatrixFile.model_validate(data)
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is what to report.
         first = min(error.errors(include_input=False), key=lambda e: e["type"] != "extra_forbidden")
-        where: Where = tuple(part for part in first["loc"] if part != "[key]")
-        document.fail(where, _explain(where, first["type"], first["msg"]))
+        where = tuple(part for part in first["loc"] if part != "[key]")
+        top.at(*where).fail(_explain(where, first["type"], first["msg"]))
 
 
 def _explain(where: Where, kind: str, message: str) -> str:
     key = next(part for part in reversed(where) if isinstance(part, str))
     if kind == "extra_forbidden":
-        section = _SECTIONS[where[0]] if len(where) > 1 else MatrixFile
+        section: Any = _SECTIONS[str(where[0])] if len(where) > 1 else MatrixFile
         return f"unknown key '{key}'. {suggest(key, section.model_fields)}"
     if kind == "missing":
         return f"'{key}' is missing. Add it, with at least one entry."

@@ -1,5 +1,6 @@
 """A matrix with its lists expanded: what the rest of maxbatch reads."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,9 @@ from maxbatch import paths
 from maxbatch.errors import UserError, suggest
 from maxbatch.matrix.values import Memory
 from maxbatch.results.format import MeterName, MetricName
+
+DeviceChoice = Literal["auto", "cpu", "gpu"]
+Shard = tuple[int, int]  # its number from 1, and how many there are
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,6 @@ class CellSpec:
         return cell_id(self.model.name, self.environment.name)
 
 
-Shard = tuple[int, int]  # its number from 1, and how many there are
-
-
 def cell_id(model: str, environment: str) -> str:
     return f"{model}@{environment}"
 
@@ -103,7 +104,7 @@ def cell_id(model: str, environment: str) -> str:
 class Matrix:
     path: Path
     folder: Path
-    device: Literal["auto", "cpu", "gpu"]
+    device: DeviceChoice
     meter: MeterName | None
     threads: int
     baseline: str
@@ -132,12 +133,10 @@ class Matrix:
         """The ids of the cells to compare, before and after."""
         ids = {cell.id for cell in self.cells}
         for cell in self.cells:
-            befores = [cell_id(cell.model.name, self.baseline)]
-            if cell.model.compared_with:
-                befores.append(cell_id(cell.model.compared_with, cell.environment.name))
-            yield from (
-                (before, cell.id) for before in befores if before in ids and before != cell.id
-            )
+            ways = (cell.model.name, self.baseline), (cell.model.group, cell.environment.name)
+            for before in itertools.starmap(cell_id, ways):
+                if before in ids and before != cell.id:
+                    yield before, cell.id
 
 
 def choose(

@@ -36,9 +36,8 @@ def text(value: Any) -> str:
     if value is None:
         raise ValueError("has no value. Give it one, or remove it")
     if not isinstance(value, str):
-        raise ValueError(
-            f"takes one value, not a {'list' if isinstance(value, list) else 'mapping'}"
-        )
+        kind = "list" if isinstance(value, list) else "mapping"
+        raise ValueError(f"takes one value, not a {kind}")
     if "\0" in value:
         raise ValueError("has a NUL character in it")
     return str(value)

@@ -37,7 +37,7 @@ _NEAR = 3000  # characters, within which an error goes on to name its op and its
 
 
 def examine(text: str, requested: int | None = None) -> tuple[Evidence, OomDiagnosis] | None:
-    """Of several refusals, that of `requested` bytes, or else the largest."""
+    """Diagnoses the refusal of `requested` bytes, or else the largest one in `text`."""
     found = all_evidence(Log(text))
     if not found:
         return None
@@ -46,70 +46,69 @@ def examine(text: str, requested: int | None = None) -> tuple[Evidence, OomDiagn
     gave_up = [e for e in all_evidence(chosen.log, _GAVE_UP) if e.span[0] <= chosen.span[0]]
     # An error that gives no size follows the allocator's own line, which does.
     size = chosen.requested or (gave_up[-1].requested if gave_up else 0)
-    autopsy = OomDiagnosis(requested_bytes=size or None, lines=[chosen.recognised])
+    diagnosis = OomDiagnosis(requested_bytes=size or None, lines=[chosen.recognised])
     others = [each.span[0] for each in found if each not in twins]
-    free = _read_dump(autopsy, chosen, others) or _read_torch(autopsy, chosen)
-    _read_op(autopsy, twins)
-    if size and autopsy.limit_bytes and size > autopsy.limit_bytes:
-        autopsy.cause = "too_large"
-    elif size and free is not None and autopsy.cause == "unknown":
-        autopsy.cause = "fragmented" if size <= free else "full"
-    return chosen, autopsy
+    free = _read_dump(diagnosis, chosen, others) or _read_torch(diagnosis, chosen)
+    _read_op(diagnosis, twins)
+    if size and diagnosis.limit_bytes and size > diagnosis.limit_bytes:
+        diagnosis.cause = "too_large"
+    elif size and free is not None and diagnosis.cause == "unknown":
+        diagnosis.cause = "fragmented" if size <= free else "full"
+    return chosen, diagnosis
 
 
-def _read_dump(autopsy: OomDiagnosis, chosen: Evidence, others: list[int]) -> int | None:
-    """Returns the free bytes. An op's error follows its dump; an allocator's own line leads it."""
+def _read_dump(diagnosis: OomDiagnosis, chosen: Evidence, others: list[int]) -> int | None:
+    """Fills in what the allocator's dump says of this refusal, and returns the free bytes."""
     log, at = chosen.log, chosen.span[0]
     dumps = list(_STATS.finditer(log.records))
-    earlier, later = [d for d in dumps if d.start() < at], [d for d in dumps if d.start() > at]
+    # An op's error follows its dump, and an allocator's own line leads it.
     leads = log.squashed.startswith(("Allocator(", "cuMemAllocAsync"), at)
-    stats = next(iter(later[:1] if leads else earlier[-1:]), None)
-    if not stats or any(
-        min(at, stats.start()) < other < max(at, stats.start()) for other in others
-    ):
+    index = sum(each.start() < at for each in dumps) - (0 if leads else 1)
+    if index not in range(len(dumps)):
         return None
-    autopsy.limit_bytes, autopsy.in_use_bytes = (
-        amount(stats["limit"]) or None,
-        amount(stats["used"]),
-    )
-    autopsy.lines += [f"Limit: {stats['limit']}", f"InUse: {stats['used']}"]
-    before = dumps[dumps.index(stats) - 1].end() if dumps.index(stats) else 0
-    dump = log.records[before : stats.start()]
+    stats = dumps[index]
+    if any(min(at, stats.start()) < other < max(at, stats.start()) for other in others):
+        return None
+    diagnosis.limit_bytes = amount(stats["limit"]) or None
+    diagnosis.in_use_bytes = amount(stats["used"])
+    diagnosis.lines += [f"Limit: {stats['limit']}", f"InUse: {stats['used']}"]
+    dump = log.records[dumps[index - 1].end() if index else 0 : stats.start()]
     groups = [Chunks(count=int(count), bytes=int(size)) for count, size in _GROUP.findall(dump)]
-    autopsy.largest = sorted(groups, key=lambda g: -g.count * g.bytes)[:LARGEST_GROUPS]
+    diagnosis.largest = sorted(groups, key=lambda g: -g.count * g.bytes)[:LARGEST_GROUPS]
     if drawn := _MAP.search(log.records, stats.end(), stats.end() + _NEAR):
-        autopsy.map = drawn[1]
-    if not autopsy.limit_bytes:  # CUDA's own pool has none but the card's
+        diagnosis.map = drawn[1]
+    if not diagnosis.limit_bytes:  # CUDA's own pool has none but the card's
         card = _CARD.search(dump)
-        autopsy.limit_bytes = int(card[2]) if card else None
+        diagnosis.limit_bytes = int(card[2]) if card else None
         return int(card[1]) if card else None
-    grown = _GROWN.search(dump)
-    if grown and autopsy.limit_bytes - amount(grown[1]) > 2 * (autopsy.requested_bytes or 2**62):
-        autopsy.cause = "crowded"
+    grown, size = _GROWN.search(dump), diagnosis.requested_bytes
+    if grown and size and diagnosis.limit_bytes - amount(grown[1]) > 2 * size:
+        diagnosis.cause = "crowded"
     if free := _FREE.search(dump):
         return amount(free[1]) + amount(free[2])
-    return autopsy.limit_bytes - autopsy.in_use_bytes
+    return diagnosis.limit_bytes - diagnosis.in_use_bytes
 
 
-def _read_torch(autopsy: OomDiagnosis, chosen: Evidence) -> int | None:
+def _read_torch(diagnosis: OomDiagnosis, chosen: Evidence) -> int | None:
     near = chosen.log.squashed[chosen.span[1] : chosen.span[1] + _NEAR]
     found = ((name, pattern.search(near)) for name, pattern in _TORCH.items())
     said = {name: amount(match[match.lastindex or 1]) for name, match in found if match}
     if not {"capacity", "free", "used"} <= said.keys():
         return None
-    autopsy.limit_bytes, autopsy.in_use_bytes = said.get("allowed", said["capacity"]), said["used"]
+    diagnosis.limit_bytes = said.get("allowed", said["capacity"])
+    diagnosis.in_use_bytes = said["used"]
     idle = said.get("idle", said.get("reserved", said["used"]) - said["used"])
-    return min(said["free"] + idle, autopsy.limit_bytes - said["used"])
+    return min(said["free"] + idle, diagnosis.limit_bytes - said["used"])
 
 
-def _read_op(autopsy: OomDiagnosis, twins: list[Evidence]) -> None:
+def _read_op(diagnosis: OomDiagnosis, twins: list[Evidence]) -> None:
     nears = [each.log.records[each.span[1] : each.span[1] + _NEAR] for each in twins]
     nears = [near.partition("OOMwhenallocating")[0] for near in nears]
     node, eager = (next(filter(None, map(p.search, nears)), None) for p in (_NODE, _EAGER_OP))
     if node and not node[1].endswith("PartitionedCall"):  # which is a whole compiled step
-        autopsy.op = node[1]
-        autopsy.during = "update" if _UPDATE.search(node[1]) else "forward"
+        diagnosis.op = node[1]
+        diagnosis.during = "update" if _UPDATE.search(node[1]) else "forward"
     elif eager:
-        autopsy.op = eager[1]  # a gradient runs the same ops as the model, so its pass is unknown
-    if autopsy.op and _BACKWARD.search(autopsy.op):
-        autopsy.during = "backward"
+        diagnosis.op = eager[1]  # a gradient runs the model's own ops, so its pass is unknown
+    if diagnosis.op and _BACKWARD.search(diagnosis.op):
+        diagnosis.during = "backward"

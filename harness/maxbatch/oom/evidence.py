@@ -27,6 +27,7 @@ _WORD = re.compile(r"[^ \t\n\r\f\v\0\xa0\ufeff]+")
 _RECORD = re.compile(r"\d{4}-\d\d-\d\dT?\d\d:\d\d:\d\d|[IWEF]\d{6}:\d\d:\d{2,10}\.")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_QUOTED = 400
+_MOST_MATCHES = 100
 
 
 class Log:
@@ -65,9 +66,6 @@ class Log:
         return _CONTROL.sub("", before + self._text[start:end].replace("\n", "") + after).strip()
 
 
-_MOST_MATCHES = 100
-
-
 @dataclass(frozen=True)
 class Evidence:
     signature: Signature
@@ -96,7 +94,7 @@ class Evidence:
 
     @property
     def in_main_memory(self) -> bool:
-        """As opposed to on a card."""
+        """Whether the memory that ran out was the machine's, and not a card's."""
         return self.source == "host" or "cpu" in self.allocator or "host" in self.allocator
 
 
@@ -116,28 +114,18 @@ def all_evidence(log: Log, among: Sequence[Signature] = SIGNATURES) -> list[Evid
 def _matches(signature: Signature, log: Log) -> Iterator[Evidence]:
     for match in signature.pattern.finditer(log.squashed) if signature.key in log.squashed else ():
         # Words quoted whole, as in `if "CUDA out of memory" in ...`, are a program's source.
-        around = (
-            log.squashed[max(match.start() - 1, 0) : match.start()],
-            log.squashed[match.end() : match.end() + 3],
-        )
-        if around[0] in ("'", '"') and around[1] == f"{around[0]}in":
-            continue
-        fields = match.groupdict()
-        yield Evidence(
-            signature, fields.get("allocator") or "", _refused(fields), log, match.span()
-        )
+        quote = log.squashed[max(match.start() - 1, 0) : match.start()]
+        if not (quote in ("'", '"') and log.squashed.startswith(f"{quote}in", match.end())):
+            allocator = match.groupdict().get("allocator") or ""
+            yield Evidence(signature, allocator, _refused(match.groupdict()), log, match.span())
 
 
 def amount(text: str) -> int:
     """Bytes, from a count or from a rounded figure such as 1.53GiB."""
     number, unit = re.split(r"(?=[^\d.]|$)", text, maxsplit=1)
-    power = "KMGTPE".find(unit[:1] or "B") + 1
-    scale: int = 1024**power
-    return int(number[:30]) * scale if number.isdigit() else round(_float(number) * scale)
-
-
-def _float(number: str) -> float:
-    return float(".".join(number[:30].split(".")[:2]))
+    scale: int = 1024 ** ("KMGTPE".find(unit[:1] or "B") + 1)
+    digits = ".".join(number[:30].split(".")[:2])
+    return int(digits) * scale if number.isdigit() else round(float(digits) * scale)
 
 
 def _refused(fields: dict[str, str | None]) -> Allocation | None:
