@@ -6,7 +6,7 @@ from pathlib import Path
 from maxbatch.engine import Progress
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.group_run import Baseline, Request
-from maxbatch.engine.start import RunOptions, open_engine
+from maxbatch.engine.start import RESULTS_ROOT, RunOptions, open_engine
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.errors import UserError
 from maxbatch.finish import Publisher
@@ -14,11 +14,10 @@ from maxbatch.matrix.specs import CellSpec, Matrix
 from maxbatch.metrics import METRICS
 from maxbatch.publish.baselines import Baselines
 from maxbatch.publish.export import Exporter
-from maxbatch.publish.history import read_history
+from maxbatch.publish.history import check_place, read_history
 from maxbatch.publish.rebuild import spec_from_record, with_packages_of
 from maxbatch.results.differences import differences
 from maxbatch.results.format import Cell, Gap
-from maxbatch.results.store import load
 from maxbatch.scripts.confirm import try_scripts
 
 
@@ -37,8 +36,8 @@ def run_sweep(matrix: Matrix, options: SweepOptions, progress: Progress) -> Path
     if not (chosen := matrix.select(options.environments, options.models)):
         raise UserError("The matrix excludes every cell that --env and --model select.")
     chosen = matrix.share(chosen, options.run.shard) if options.run.shard else chosen
-    earlier, nights = _read_baselines(options)
-    is_night = bool(earlier or options.gate)
+    earlier = _read_baselines(options)
+    nights, is_night = earlier.places if earlier else (), bool(earlier or options.gate)
     with open_engine(matrix, chosen, options.run, progress, nights) as (engine, folder):
         run, pool, ids = engine.run, engine.environments, {spec.id for spec in chosen}
         run.planned, run.has_history = [spec.id for spec in matrix.cells], bool(options.history)
@@ -47,7 +46,9 @@ def run_sweep(matrix: Matrix, options: SweepOptions, progress: Progress) -> Path
             pool.install_all(spec.environment for spec in chosen)
             pooled = {s.environment.name: s.environment for s in matrix.cells if s.model.file}
             engine.meters.consider((spec, pool.record(spec)) for spec in pooled.values())
-            baselines = _baselines(engine, earlier, chosen) if earlier else {}
+            metrics = {spec.id: spec.model.measure for spec in chosen}
+            cells = earlier.attach(run, metrics) if earlier else {}
+            baselines = {s.id: _baseline(engine, s, *cells[s.id]) for s in chosen if s.id in cells}
             request = Request(
                 cells=chosen if is_night else matrix.cells,
                 pairs=[pair for pair in matrix.pairs() if not is_night or pair[1] in ids],
@@ -58,48 +59,37 @@ def run_sweep(matrix: Matrix, options: SweepOptions, progress: Progress) -> Path
             )
             engine.compare(request)
             for before, after in request.pairs if is_night and not options.history else ():
-                if before not in ids:
-                    reason = f"{after} was not compared, since {before} was not measured with it."
+                if before not in ids and after not in baselines:
+                    reason = f"{after} was not compared. Select {before} with it."
                     run.gaps.append(Gap(cell=after, reason=reason))
             try_scripts(engine, publisher.exporter(), baselines)
             run.finished = is_night or not (options.environments or options.models)
     return folder
 
 
-def _read_baselines(options: SweepOptions) -> tuple[Baselines | None, list[str]]:
-    """Also gives the ids of the history's nights."""
-    out = options.run.out
-    if options.history and options.against:
+def _read_baselines(options: SweepOptions) -> Baselines | None:
+    out, against = options.run.out, options.against
+    if options.history and against:
         raise UserError("--against and --history each choose what to compare with. Give one.")
     if options.history:
-        if (out or Path("results")).resolve().is_relative_to(options.history.resolve()):
-            raise UserError("--history gets a public copy of each run. Give an --out outside it.")
-        history = read_history(options.history)
-        return history.baselines(), history.index.nights
-    if options.against and out and out.resolve() in (p := options.against.resolve(), p.parent):
+        check_place(options.history, out or RESULTS_ROOT)
+        return read_history(options.history).baselines()
+    if against and out and out.resolve() in (against.resolve(), against.resolve().parent):
         raise UserError("--against names this run itself. Choose another --out.")
-    earlier = options.against and load(options.against)
-    return (Baselines.of_run(earlier), [earlier.id]) if earlier else (None, [])
+    return Baselines.of_run(against) if against else None
 
 
-def _baselines(engine: Engine, earlier: Baselines, chosen: list[CellSpec]) -> dict[str, Baseline]:
-    cells = earlier.attach(engine.run, {spec.id: spec.model.measure for spec in chosen})
-    specs = (spec for spec in chosen if spec.id in cells)
-    return {s.id: _baseline(engine, earlier.runs[s.id], cells[s.id], s) for s in specs}
-
-
-def _baseline(engine: Engine, run: str, cell: Cell, spec: CellSpec) -> Baseline:
-    pool, today = engine.environments, spec.environment
-    record = engine.run.earlier[run].environments[cell.environment_key]
-    name = f"{cell.environment_key}@{run}"
+def _baseline(engine: Engine, spec: CellSpec, run: str, cell: Cell) -> Baseline:
+    """Where the packages are today's, only the variables and switches are those of that run."""
+    pool, today, name = engine.environments, spec.environment, f"{cell.environment_key}@{run}"
+    record = engine.run.environment_of(cell, run)
     changes = differences(record, Exporter(pool.matrix).export(pool.records[today.name]))
     try:
         if all(change.kind in ("variable", "switch") for change in changes):
-            unlocked = spec_from_record(
-                name, record.model_copy(update={"lock": ""}), pool.matrix, today
-            )
-            return Baseline(run, cell, with_packages_of(today, unlocked))
-        pool.expected[name] = record
-        return Baseline(run, cell, spec_from_record(name, record, pool.matrix, today))
+            unlocked = record.model_copy(update={"lock": ""})
+            then = with_packages_of(today, spec_from_record(name, unlocked, pool.matrix, today))
+        else:
+            pool.expected[name], then = record, spec_from_record(name, record, pool.matrix, today)
     except UnavailableError:
-        return Baseline(run, cell, None)
+        then = None
+    return Baseline(run, cell, then)

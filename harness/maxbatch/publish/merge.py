@@ -7,44 +7,43 @@ from maxbatch.matrix.specs import cell_id
 from maxbatch.metrics.plan import compare
 from maxbatch.results.differences import differences
 from maxbatch.results.digest import digest
-from maxbatch.results.format import Cell, Run, Verdict
+from maxbatch.results.format import Cell, Run, Status, Verdict
+
+_SHARED = {"maxbatch", "matrix", "matrix_id", "baseline", "threshold", "machine"}
 
 
 def merge(parts: Sequence[Run]) -> Run:
-    parts = sorted(
-        {run.id: run for run in parts}.values(), key=lambda r: (r.shard or (), r.started)
-    )
+    distinct = {run.id: run for run in parts}
+    parts = sorted(distinct.values(), key=lambda run: (run.shard or (), run.started))
     first = parts[0]
     if len(parts) == 1 and not first.shard:
         return first
     _check_parts(parts)
     content = [(part.id, [cell.measurement_id for cell in part.cells]) for part in parts]
     run = Run(
-        **first.model_dump(
-            include={
-                "maxbatch",
-                "matrix",
-                "matrix_id",
-                "baseline",
-                "threshold",
-                "machine",
-                "planned",
-            }
-        ),
+        **first.model_dump(include=_SHARED),
         id=f"{first.id.rsplit('-', 1)[0]}-{digest(content)[:6]}",
         with_source=any(part.with_source for part in parts),
         started=min(part.started for part in parts),
         finished=all(part.finished for part in parts),
+        planned=list(dict.fromkeys(name for part in parts for name in part.planned)),
         has_history=all(part.has_history for part in parts),
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
     )
     for number, part in enumerate(parts, 1):
         _add(run, part, f"shard {part.shard[0]}" if part.shard else f"run {number}")
+    missing = []
     if first.shard:
-        present = {part.shard[0] for part in parts if part.shard}
-        if missing := [str(n) for n in range(1, first.shard[1] + 1) if n not in present]:
-            run.finished = False
-            run.notes.append(f"Missing: shard {', '.join(missing)} of {first.shard[1]}.")
+        count, present = first.shard[1], {part.shard for part in parts}
+        missing = [
+            f"shard {n} of {count}" for n in range(1, count + 1) if (n, count) not in present
+        ]
+    elif run.planned:  # a part is never the whole matrix, so only together can they be finished
+        settled = {cell.id for cell in run.cells if cell.status is not Status.UNFINISHED}
+        run.finished, missing = True, [name for name in run.planned if name not in settled]
+    if missing:
+        run.finished = False
+        run.notes.append(f"Missing: {', '.join(missing)}.")
     if len(devices := sorted({cell.device_name for cell in run.cells})) > 1:
         run.notes.append(f"Nothing is compared across its unlike hardware: {'; '.join(devices)}.")
     _judge_across(run)

@@ -16,7 +16,7 @@ class Case(NamedTuple):
 
 
 def gate_cases(run: Run, views: list[ComparisonView]) -> Iterator[Case]:
-    unfinished = " ".join(["It is unfinished.", *run.notes])
+    unfinished = " ".join(["It is unfinished. Sweep the rest.", *run.notes])
     yield Case("run", "finished", "" if run.finished else "error", unfinished)
     is_judged = run.has_history or run.comparisons or any(cell.require for cell in run.cells)
     if run.cells and not is_judged:
