@@ -5,7 +5,7 @@
 #
 # OUT and HISTORY must be on a file system that the nodes share, and `maxbatch` on PATH. The report
 # lands in OUT/merged, and the gate is the exit code of the job named maxbatch-merge. Submitting the
-# same line again resumes.
+# same line again resumes what was interrupted, or else measures a new night.
 #SBATCH --job-name=maxbatch
 #SBATCH --array=1-3
 #SBATCH --time=06:00:00
@@ -20,11 +20,21 @@ if [ "$shard" = 1 ]; then
   # `afterany`, so that a shard that died is named in the report.
   sbatch --job-name=maxbatch-merge --dependency="afterany:$SLURM_ARRAY_JOB_ID" --time=00:20:00 \
     --partition="$SLURM_JOB_PARTITION" --output="maxbatch-$SLURM_ARRAY_JOB_ID-merge.log" \
-    /dev/stdin "$out" "${history[@]}" <<'END'
+    /dev/stdin "$out" "$SLURM_ARRAY_JOB_ID" "${history[@]}" <<'END'
 #!/usr/bin/env bash
-exec maxbatch report "$1"/shard-*/results.json --out "$1/merged" --fail-on-regression "${@:2}"
+shards=()
+for mark in "$1/.started-$2-"*; do
+  results=$1/shard-${mark##*-}/results.json
+  if [ -e "$mark" ] && [ "$results" -nt "$mark" ]; then shards+=("$results"); fi
+  rm -f "$mark"
+done
+[ -n "${shards[*]}" ] || { echo "No shard of job $2 wrote results. See their logs." >&2; exit 3; }
+exec maxbatch report "${shards[@]}" --out "$1/merged" --fail-on-regression "${@:3}"
 END
 fi
 
+# The merge takes only results that are newer than this mark, and so none from an earlier night.
+mkdir -p "$out"
+touch "$out/.started-$SLURM_ARRAY_JOB_ID-$shard"
 exec maxbatch sweep "$matrix" --shard "$shard/$SLURM_ARRAY_TASK_COUNT" --out "$out/shard-$shard" \
   "${history[@]}"

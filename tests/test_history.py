@@ -167,9 +167,12 @@ def test_a_year_of_fifty_cells_renders_in_seconds(work):
     assert work.report().count("against runs, up to this one") == 25
 
 
-def test_runs_may_be_kept_in_the_history_itself(work):
-    for name, mib, code in [("one", 6, 0), ("two", 12, 1), ("two", 12, 1)]:
-        matrix(work, mib)
-        options = "--out", f"history/{name}", "--history", "history", "--fail-on-regression"
-        work.run("sweep", "m.yaml", "--env", "moving", *options, code=code)
-    assert sorted(place.name for place in (work.folder / "history").iterdir()) == ["one", "two"]
+def test_parts_measured_apart_are_a_night_only_once_all_are_there(work):
+    matrix(work, 3, "a: {use: m.py, limit: 1}, b: {use: m.py, limit: 1}, c: {use: m.py, limit: 1}")
+    for name in "abc":
+        work.run("sweep", "m.yaml", "--model", name, "--out", name)
+    gate = "--out", "out", "--history", "history", "--fail-on-regression"
+    assert "Missing: c@pinned, c@moving" in work.run("report", "a", "b", *gate, code=3)
+    assert not (work.folder / "history").exists()
+    work.run("report", "a", "b", "c", *gate)
+    assert len(list(work.folder.glob("history/*/results.json"))) == 1

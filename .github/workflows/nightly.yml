@@ -7,7 +7,7 @@ on:
   workflow_dispatch:
     inputs:
       accept:
-        description: To accept the last run's regressions first, say why
+        description: To accept what failed the last night first, say why
         type: string
 
 permissions: {}
@@ -71,6 +71,7 @@ jobs:
           name: history
           path: |
             history/*/results.json
+            history/baselines.json
             history/accepted.json
             history/README.md
           retention-days: 1
@@ -86,7 +87,10 @@ jobs:
         uses: actions/upload-artifact@v7
         with:
           name: report
-          path: results/night*
+          # A run's .private has its whole logs, and an artifact is as public as the repository.
+          path: |
+            results/night*
+            !**/.private/**
       - name: Drop old nightlies
         if: ${{ !cancelled() }}
         run: uvx --from . maxbatch env prune --days 3 && uv cache prune --ci

@@ -1,13 +1,16 @@
 """`nox -s workflow`: actionlint, and the nightly workflow's own commands, in order, on a CPU."""
 
+import json
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import yaml
 
 from maxbatch.environments import conda
-from support import PAGES, ROOT
+from support import HERE, PAGES, ROOT
 
 NIGHTLY = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
 
@@ -19,9 +22,20 @@ def test_actionlint(tmp_path):
     subprocess.run(["shellcheck", *ROOT.glob(".ci/*")], env=tools, check=True)
 
 
+def upload(workspace, patterns):
+    """What actions/upload-artifact takes, were it told to include hidden files too."""
+    found = set()
+    for pattern in patterns.split():
+        places = workspace.glob(pattern.removeprefix("!"))
+        files = {file for place in places for file in (place, *place.rglob("*")) if file.is_file()}
+        found = found - files if pattern.startswith("!") else found | files
+    return {file.relative_to(workspace): file.read_bytes() for file in found}
+
+
 def test_four_nights(work, tmp_path):
     origin, checkout, summary = tmp_path / "origin", tmp_path / "checkout", tmp_path / "summary"
     shutil.copytree(ROOT, checkout, symlinks=True, ignore=shutil.ignore_patterns(".git", ".nox"))
+    artifacts = {}
     variables = work.variables | {
         "MATRIX": str(work.folder / "m.yaml"),
         "GITHUB_STEP_SUMMARY": str(summary),
@@ -34,8 +48,20 @@ def test_four_nights(work, tmp_path):
         )
         return done.returncode
 
+    def stand_in(action, given):
+        if action == "actions/checkout" and "ref" in given:
+            assert not shell(f"git clone -qb {given['ref']} {origin} {given['path']}")
+        elif action == "actions/checkout":  # each job has a new machine
+            assert not shell('rm -rf history results/night* "$MAXBATCH_CACHE"')
+        elif action == "actions/upload-artifact":
+            artifacts[given["name"]] = upload(checkout, given["path"])
+        elif action == "actions/download-artifact":
+            for file, content in artifacts[given["name"]].items():
+                (checkout / file).parent.mkdir(parents=True, exist_ok=True)
+                (checkout / file).write_bytes(content)
+
     def night(mib, accept=""):
-        """Returns the steps that failed. Each `uses` step is stood in for by what it leaves."""
+        """Returns the steps that failed."""
         environment = f"{{nightly: {{env: {{MIB_PER_SAMPLE: {mib}}}}}}}"
         work.write(
             "m.yaml",
@@ -45,17 +71,17 @@ def test_four_nights(work, tmp_path):
         summary.write_text("")
         failed = {}
         for job, settings in NIGHTLY["jobs"].items():
-            if job == "measure":
-                assert not shell(
-                    f"rm -rf history results/night*; "
-                    f"git clone -qb maxbatch-history {origin} history"
-                )
-            for step in (step for step in settings["steps"] if "run" in step):
-                wanted = {"inputs.accept != ''": accept, "failure()": failed}.get(
-                    step.get("if"), True
-                )
-                if wanted and (code := shell(step["run"], WHY=accept)):
+            for step in settings["steps"]:
+                conditions = {"inputs.accept != ''": accept, "failure()": failed}
+                if "uses" in step:
+                    stand_in(step["uses"].partition("@")[0], step.get("with", {}))
+                elif conditions.get(step.get("if"), True) and (
+                    code := shell(step["run"], WHY=accept)
+                ):
                     failed[step.get("name", job)] = code
+        uploaded = [file for files in artifacts.values() for file in files]
+        assert Path("results/night/report.html") in uploaded
+        assert [file for file in uploaded if ".private" in file.parts] == []
         return failed
 
     work.write("m.py", PAGES)
@@ -66,7 +92,42 @@ def test_four_nights(work, tmp_path):
     assert night(12) == {"Sweep": 1}
     assert "Known regressions" in summary.read_text()
     assert night(12, accept="it is worth it") == {}
-    kept = subprocess.check_output(
-        ["git", "ls-tree", "-r", "maxbatch-history"], cwd=origin, text=True
+
+    def git(*arguments):
+        return subprocess.check_output(["git", *arguments], cwd=origin, text=True)
+
+    index = json.loads(git("show", "maxbatch-history:baselines.json"))
+    _, _, accepted, _ = index["nights"]
+    assert index["baselines"] == {"m@nightly": accepted}
+    assert set(git("ls-tree", "-r", "--name-only", "maxbatch-history").split()) == {
+        *(f"{name}/results.json" for name in index["nights"]),
+        *("README.md", "accepted.json", "baselines.json"),
+    }
+
+
+def test_slurm_merges_only_shards_that_ran_tonight(work):
+    """A stand-in for sbatch keeps the merge job, to be run once the array has ended."""
+    work.write("bin/sbatch", '#!/bin/bash\ncat > merge\nshift 5\necho "${@:2}" > given').chmod(
+        0o755
     )
-    assert (kept.count("/results.json"), kept.count("accepted.json")) == (4, 1)
+    path = f"{work.folder}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    array = {"PATH": path, "SLURM_JOB_PARTITION": "p"}
+    array |= {"SLURM_ARRAY_TASK_MIN": "1", "SLURM_ARRAY_TASK_COUNT": "2"}
+
+    def night(job, tasks, *, sweep, merge):
+        for task in tasks:
+            slurm = array | {"SLURM_ARRAY_JOB_ID": job, "SLURM_ARRAY_TASK_ID": task}
+            script = ROOT / ".ci/sweep.sbatch"
+            work.run(script, "m.yaml", "out", "history", program=["bash"], code=sweep, **slurm)
+        given = (work.folder / "given").read_text().split()
+        return work.run("merge", *given, program=["bash"], code=merge, PATH=path)
+
+    work.write("m.py", PAGES)
+    models = "{m: {use: m.py, limit: 1}, n: {use: m.py, limit: 1}}"
+    work.write(
+        "m.yaml", f"device: cpu\nmemory: 64MiB\nenvironments: {{e: {{{HERE}}}}}\nmodels: {models}"
+    )
+    night("7", "12", sweep=0, merge=0)
+    assert "Missing: shard 2 of 2" in night("8", "1", sweep=0, merge=3)
+    work.write("m.yaml", "a mistake")
+    assert "No shard of job 9 wrote results" in night("9", "12", sweep=2, merge=3)

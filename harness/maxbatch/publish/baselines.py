@@ -75,6 +75,7 @@ def _keep_figures(cell: Cell) -> Cell:
         trial.message = trial.log = ""
         if trial.autopsy:
             trial.autopsy.lines = []
-    for result in filter(None, (cell.leak, cell.time)):
-        result.reason = ""
+    for result in (cell.leak, cell.time):
+        if result:
+            result.reason = ""
     return cell
