@@ -1,6 +1,7 @@
 """Random sequences of nights through the real commands, held against a plain account of the gate.
 
-Only the trials' processes, the building of environments and the clock are simulated.
+Only the trials' processes, the building of environments and the clock are simulated, and no
+page is drawn.
 """
 
 import contextlib
@@ -8,11 +9,12 @@ import itertools
 import json
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from unittest.mock import Mock
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -192,13 +194,14 @@ class Nights(RuleBasedStateMachine):
         assert self.nights[-1].code == 0
 
 
+@pytest.mark.filterwarnings("ignore:PluginImportFixer")  # pygal's, at any later import
 def test_no_unaccepted_loss_is_ever_green(tmp_path, monkeypatch):
     clock, built, build = Mock(), [], environment_pool.ensure_environment
 
     def build_once(*arguments):
         if not built:
             with build(*arguments) as environment:
-                built.append(environment)
+                built.append(replace(environment, lock=""))
         return contextlib.nullcontext(built[0])
 
     def in_a_new_folder():
@@ -211,5 +214,6 @@ def test_no_unaccepted_loss_is_ever_green(tmp_path, monkeypatch):
     monkeypatch.setattr(Runner, "trial", simulated_trial)
     monkeypatch.setattr(environment_pool, "ensure_environment", build_once)
     monkeypatch.setattr(start, "datetime", clock)
-    limits = settings(max_examples=12, stateful_step_count=24, suppress_health_check=HealthCheck)
+    monkeypatch.setattr("maxbatch.report.html.render", lambda *_: "maxbatch")
+    limits = settings(max_examples=12, stateful_step_count=25, suppress_health_check=HealthCheck)
     run_state_machine_as_test(in_a_new_folder, settings=limits)

@@ -32,6 +32,21 @@ def upload(workspace, patterns):
     return {file.relative_to(workspace): file.read_bytes() for file in found}
 
 
+def stand_in(step, checkout, artifacts, shell):
+    """Leaves what a `uses` step would."""
+    action, given = step["uses"].partition("@")[0], step.get("with", {})
+    if action == "actions/checkout" and "ref" in given:
+        assert not shell(f"git clone -qb {given['ref']} ../origin {given['path']}")
+    elif action == "actions/checkout":  # each job has a new machine
+        assert not shell('rm -rf history results/night* "$MAXBATCH_CACHE"')
+    elif action == "actions/upload-artifact":
+        artifacts[given["name"]] = upload(checkout, given["path"])
+    elif action == "actions/download-artifact":
+        for file, content in artifacts[given["name"]].items():
+            (checkout / file).parent.mkdir(parents=True, exist_ok=True)
+            (checkout / file).write_bytes(content)
+
+
 def test_four_nights(work, tmp_path):
     origin, checkout, summary = tmp_path / "origin", tmp_path / "checkout", tmp_path / "summary"
     shutil.copytree(ROOT, checkout, symlinks=True, ignore=shutil.ignore_patterns(".git", ".nox"))
@@ -48,18 +63,6 @@ def test_four_nights(work, tmp_path):
         )
         return done.returncode
 
-    def stand_in(action, given):
-        if action == "actions/checkout" and "ref" in given:
-            assert not shell(f"git clone -qb {given['ref']} {origin} {given['path']}")
-        elif action == "actions/checkout":  # each job has a new machine
-            assert not shell('rm -rf history results/night* "$MAXBATCH_CACHE"')
-        elif action == "actions/upload-artifact":
-            artifacts[given["name"]] = upload(checkout, given["path"])
-        elif action == "actions/download-artifact":
-            for file, content in artifacts[given["name"]].items():
-                (checkout / file).parent.mkdir(parents=True, exist_ok=True)
-                (checkout / file).write_bytes(content)
-
     def night(mib, accept=""):
         """Returns the steps that failed."""
         environment = f"{{nightly: {{env: {{MIB_PER_SAMPLE: {mib}}}}}}}"
@@ -74,7 +77,7 @@ def test_four_nights(work, tmp_path):
             for step in settings["steps"]:
                 conditions = {"inputs.accept != ''": accept, "failure()": failed}
                 if "uses" in step:
-                    stand_in(step["uses"].partition("@")[0], step.get("with", {}))
+                    stand_in(step, checkout, artifacts, shell)
                 elif conditions.get(step.get("if"), True) and (
                     code := shell(step["run"], WHY=accept)
                 ):
