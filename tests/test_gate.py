@@ -267,18 +267,18 @@ def test_nothing_is_written_inside_a_history(team):
 
 
 @pytest.mark.parametrize(
-    ("metric", "step", "message"),
+    ("measure", "change", "message"),
     [
-        ("time", "time.sleep(0.03)", "step time of m rose"),
-        ("leak", "kept.append(b'x' * 100_000)", "leak of m rose"),
+        ("[time]", "time.sleep(0.03)", "step time of m rose"),
+        ("[leak], duration: 0.5", "kept.append(b'x' * 2**20)", "leak of m rose"),
     ],
 )
-def test_an_edit_that_slows_the_step_or_leaks_fails(project, metric, step, message):
-    model = "import time\nkept = []\ndef build(batch):\n    return lambda: {}"
-    project.write("m.py", model.format("time.sleep(0.01)" if metric == "time" else "None"))
-    edit(project, "m.yaml", "params: {width: 1}", f"measure: [{metric}], params: {{batch: 1}}")
+def test_an_edit_that_slows_the_step_or_leaks_fails(project, measure, change, message):
+    model = "import time\nkept = []\ndef build(batch):\n    return lambda: time.sleep(0.01)"
+    project.write("m.py", model)
+    edit(project, "m.yaml", "params: {width: 1}", f"measure: {measure}, params: {{batch: 1}}")
     night(project, *HISTORY, code=0)
-    project.write("m.py", model.format(step))
+    project.write("m.py", f"{model} or {change}")
     assert message in night(project, *HISTORY, code=1)
 
 

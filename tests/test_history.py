@@ -120,11 +120,11 @@ def test_three_shards_merged_are_one_run(work):
     assert len(list(work.folder.glob("history/*/results.json"))) == 1
     assert "not parts of one sweep" in work.run("report", "s1", "out", "--out", "x", code=2)
     assert "holds another run" in work.run("report", *shards, "--out", "s1", code=2)
-    assert "holds another shard" in work.run(
-        "sweep", "m.yaml", "--shard", "2/3", "--out", "s1", code=2
-    )
     assert "from 1 to N" in work.run("sweep", "m.yaml", "--shard", "0/3", code=2)
     work.run("sweep", "m.yaml", "--shard", "4/4", "--out", "empty")
+    assert "holds another shard" in work.run(
+        "sweep", "m.yaml", "--shard", "2/3", "--out", "empty", code=2
+    )
 
 
 @pytest.mark.parametrize(

@@ -215,5 +215,5 @@ def test_no_unaccepted_loss_is_ever_green(tmp_path, monkeypatch):
     monkeypatch.setattr(environment_pool, "ensure_environment", build_once)
     monkeypatch.setattr(start, "datetime", clock)
     monkeypatch.setattr("maxbatch.report.html.render", lambda *_: "maxbatch")
-    limits = settings(max_examples=12, stateful_step_count=25, suppress_health_check=HealthCheck)
+    limits = settings(max_examples=36, stateful_step_count=25, suppress_health_check=HealthCheck)
     run_state_machine_as_test(in_a_new_folder, settings=limits)
