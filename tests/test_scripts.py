@@ -1,22 +1,24 @@
 """The script and the text that go upstream."""
 
 import ast
-import base64
-import gzip
 import json
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from maxbatch.report.findings import comparison_views
+from maxbatch.frameworks import FRAMEWORKS
+from maxbatch.matrix.load import load_matrix
+from maxbatch.metrics import METRICS
+from maxbatch.publish.export import Exporter
 from maxbatch.report.issue import MOST_CHARACTERS
-from maxbatch.report.script import Setting, write_script
 from maxbatch.report.templating import fenced, markdown_text
-from maxbatch.results.format import Verdict
-from maxbatch.results.store import load
-from support import HERE, ROOT
+from maxbatch.results.format import Environment
+from maxbatch.scripts.assemble import ScriptSide, assemble
+from maxbatch.worker.protocol import Request
+from support import HERE
 
 MODEL = """
 import lib
@@ -45,27 +47,36 @@ def two_releases(work, index, model=MODEL, more=""):
     )
 
 
-def test_the_script_reproduces_in_environments_that_its_own_commands_built(work, index, tmp_path):
+def run_elsewhere(work, script, *files):
+    """Does as its header says, in a folder that has nothing else. Gives each side's ending."""
+    (elsewhere := work.folder.parent / f"elsewhere-{script['metric']}").mkdir()
+    for file in (f"out/{script['name']}", *files):
+        shutil.copy(work.folder / file, elsewhere)
+    options = {"cwd": elsewhere, "env": work.variables, "capture_output": True, "text": True}
+    setup, *sides = re.findall(r"^#   (.+)", script["text"], re.M)
+    subprocess.run(setup, shell=True, check=True, **options)
+    return [subprocess.run(side, shell=True, check=False, **options) for side in sides]
+
+
+def figures(ends):
+    assert [end.returncode for end in ends] == [0, 0], ends
+    return [float(end.stdout.removeprefix("RESULT: ").split()[0]) for end in ends]
+
+
+def test_the_script_reproduces_in_environments_that_its_own_commands_built(work, index):
     two_releases(work, index, f"{MODEL}\nTEXT = {HOSTILE!r}\n")
-    (script,) = work.sweep()["scripts"]
-    assert (script["confirmed"], script["needs"], script["printed"]["before"]) == (
-        True,
-        [],
-        "RESULT: fits",
-    )
-    assert "Your model's source is in" in work.output
+    assert work.sweep()["scripts"] == []
+    assert "--with-source" in work.report()
+    assert "--with-source" in (work.folder / "out/issue.md").read_text()
+    (script,) = work.sweep("--with-source")["scripts"]
+    assert (script["confirmed"], script["needs"]) == (True, [])
+    assert script["printed"]["before"] == "RESULT: fits"
+    assert "Your own source and text are in" in work.output
     text = (work.folder / "out" / script["name"]).read_text()
-    assert not [n for n in ast.walk(ast.parse(text)) if "maxbatch" in getattr(n, "name", "")]
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    (elsewhere / script["name"]).write_text(text)
-    ends = [
-        subprocess.run(
-            command, shell=True, cwd=elsewhere, env=work.variables, capture_output=True, check=False
-        )
-        for command in re.findall(r"^#   (.+)", text, re.M)
-    ]
-    assert [end.returncode for end in ends] == [0, 0, 1]
-    assert ends[2].stdout.startswith(b"RESULT: out of memory")
+    assert not re.search(r"^\s*(import|from) (maxbatch|\.)", text, re.M)
+    ends = run_elsewhere(work, script)
+    assert [end.returncode for end in ends] == [0, 1]
+    assert ends[1].stdout.startswith("RESULT: out of memory")
     issue = (work.folder / "out/issue.md").read_text()
     assert f"````python\n{text}````" in issue
     prose = issue.replace(text, "")
@@ -76,7 +87,7 @@ def test_the_script_reproduces_in_environments_that_its_own_commands_built(work,
 def test_a_long_script_is_attached_and_other_files_are_named(work, index):
     work.write("helper.py", "")
     two_releases(work, index, f"import helper\n{MODEL}\n" + "# padding\n" * 7000)
-    (script,) = work.sweep()["scripts"]
+    (script,) = work.sweep("--with-source")["scripts"]
     assert script["needs"] == ["the file helper.py"]
     issue = (work.folder / "out/issue.md").read_text()
     assert len(issue) < MOST_CHARACTERS
@@ -85,41 +96,51 @@ def test_a_long_script_is_attached_and_other_files_are_named(work, index):
 
 def test_a_script_that_does_not_reproduce_is_not_offered(work, index):
     two_releases(work, index, f"{MODEL}\nassert __name__ == '_maxbatch_model'")
-    (script,) = work.sweep()["scripts"]
+    (script,) = work.sweep("--with-source")["scripts"]
     assert (script["confirmed"], "AssertionError" in script["printed"]["after"]) == (False, True)
     assert not list(work.folder.glob("out/*.py"))
     assert "No script is offered" in work.report()
 
 
-def test_nothing_private_goes_upstream(work, index):
-    home = work.folder.parent / "home" / "zelda"
+def test_a_script_asks_for_what_is_private(work, index):
     model = f"""{MODEL}
-import os, warnings
-API_KEY = "k3y-in-source"
-DATA = "{home}/data"
+import os
 def build(batch, note):
+    assert os.environ["HF_TOKEN"] and os.environ["DATA_DIR"]
     if batch * lib.MIB > 64:
-        raise MemoryError(os.environ["HF_TOKEN"], os.environ["DATA_DIR"], os.environ["USER"])
+        raise MemoryError(os.environ["USER"])
     return list
 """
     two_releases(work, index, model, "pass_env: [HF_TOKEN, DATA_DIR]")
     index.login = "zelda:pa55w0rd"
-    secrets = {
-        "HOME": str(home),
-        "USER": "zelda",
-        "HF_TOKEN": "t0k3nt0k3n",
-        "DATA_DIR": f"{home}/data",
-    }
-    results = work.sweep(UV_DEFAULT_INDEX=index.url.replace("//", f"//{index.login}@"), **secrets)
-    assert results["scripts"][0]["confirmed"]
-    assert "a value for $HF_TOKEN" in results["scripts"][0]["needs"]
-    written = "".join(file.read_text() for file in (work.folder / "out").iterdir())
-    for kind, packed in re.findall(r'href="data:([^;]+);base64,([^"]+)"', written):
-        content = base64.b64decode(packed)
-        written += (gzip.decompress(content) if "gzip" in kind else content).decode()
-    private = ["zelda", "pa55w0rd", "t0k3nt0k3n", "k3y-in-source", str(work.folder.parent)]
-    assert [word for word in private if word in written] == []
-    assert "MemoryError" in written
+    private = {"USER": "zelda", "HF_TOKEN": "t0k3nt0k3n", "DATA_DIR": "/home/zelda/data"}
+    url = index.url.replace("//", f"//{index.login}@")
+    (script,) = work.sweep("--with-source", UV_DEFAULT_INDEX=url, **private)["scripts"]
+    assert script["confirmed"]
+    assert script["needs"] == ["a value for $HF_TOKEN", "a value for $DATA_DIR"]
+    assert script["printed"]["after"] == "RESULT: out of memory: MemoryError"
+    written = "".join(file.read_text() for file in work.folder.glob("out/[!.]*"))
+    words = ["zelda", "pa55w0rd", "t0k3nt0k3n", str(work.folder.parent)]
+    assert [word for word in words if word in written] == []
+
+
+def test_a_shipped_model_keeps_its_script_unless_a_parameter_is_private(work):
+    """This model calls only tf.zeros, so a module of two lines can stand in for TensorFlow."""
+    zeros = "zeros = lambda shape: b'x' * (shape[0] * int(os.environ['MIB']) << 20)"
+    variables = f"MIB: [5, 11], PYTHONPATH: {json.dumps(str(work.folder / 'stand-in'))}"
+    work.write("stand-in/tensorflow.py", f"import os\n{zeros}")
+    environments = f"environments: {{e: {{{HERE}, env: {{{variables}}}}}}}"
+    models = "models: {m: {use: eager_zeros, params: {calls: 1}}}"
+    work.write("m.yaml", f"device: cpu\nmemory: 24MiB\n{environments}\n{models}")
+    (script,) = work.sweep()["scripts"]
+    assert script["confirmed"]
+    assert "tf.zeros([batch])" in (work.folder / "out" / script["name"]).read_text()
+    assert "a value for $PYTHONPATH" in script["needs"]
+    assert str(work.folder.parent) not in script["text"]
+    for call, is_allowed in (("train_on_batch", True), ("a_word_of_mine", False)):
+        models = f"models: {{m: {{use: small_dense, params: {{call: {call}}}}}}}"
+        matrix = load_matrix(work.write("m.yaml", f"{environments}\n{models}"))
+        assert Exporter(matrix).allows_script(matrix.models["m"]) == is_allowed
 
 
 def test_a_report_is_rendered_again_from_itself_and_narrowed(work):
@@ -128,9 +149,9 @@ def test_a_report_is_rendered_again_from_itself_and_narrowed(work):
     work.write(
         "m.yaml", f"device: cpu\nmemory: 64MiB\nenvironments: {{e: {{{HERE}}}}}\nmodels: {models}"
     )
-    work.sweep()
+    work.sweep("--with-source")
     work.run("report", "out/report.html", "--out", "again")
-    made = {file.name: file.read_bytes() for file in (work.folder / "again").iterdir()}
+    made = {file.name: file.read_bytes() for file in work.folder.glob("again/[!.]*")}
     assert made == {name: (work.folder / "out" / name).read_bytes() for name in made}
     assert len([name for name in made if name.endswith(".py")]) == 2
     assert "The run has 2 findings" in work.run("report", "out", "--finding", "3", code=2)
@@ -157,44 +178,68 @@ def test_markdown_stays_text(text, safe):
     assert fenced("````").startswith("`````")
 
 
-@pytest.mark.parametrize("metric", ["max", "leak", "time"])
+@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-@pytest.mark.parametrize("kind", ["tensorflow", "tensorflow 1", "jax", "torch", "command"])
+@pytest.mark.parametrize("kind", [*FRAMEWORKS, None, "command"])
 def test_every_kind_of_script_is_sound_python(metric, device, kind):
-    """Most of these cannot run here, so at least no name in them may be undefined."""
-    run = load(ROOT / "results/example")
-    views = comparison_views(run)[0]
-    views.comparison.metric, views.comparison.verdict = metric, Verdict.UNCHANGED
-    for party in (views.old, views.new):
-        pooled = kind.startswith("tensorflow") or (device == "gpu" and kind != "command")
-        party.cell.device, party.cell.meter = device, "allocator" if pooled else "process"
-        party.cell.command = ["train"] if kind == "command" else []
-        party.environment.framework = kind.split()[0]
-        party.environment.facts["tensorflow"] = "1.14.0" if "1" in kind else "2.20.0"
-        party.environment.switches = {"xla": "on", "precision": "float32"}
-    settings = dict.fromkeys(["before", "after"], Setting({}, ["train"]))
-    text = write_script(views, "repro.py", 8, "", settings, [])
-    check = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", "-"]
+    """Most of these cannot run here, so at least each name in them is defined, and only once."""
+    request = Request(device, loop=METRICS[metric].loop, switches={"xla": "on"})
+    request = request._replace(
+        **{"command": ["train"]} if kind == "command" else {"framework": kind}
+    )
+    side = ScriptSide(Environment(python="3.6.15", lock="lib==1\n"), request, {"A": "1"}, None)
+    text = assemble("repro.py", [HOSTILE], HOSTILE, {"before": side, "after": side})
+    tree = ast.parse(text, feature_version=(3, 6))
+    compile(tree, "repro.py", "exec")
+    names = [node.name for node in tree.body if hasattr(node, "name")]
+    targets = [each for node in tree.body for each in getattr(node, "targets", ())]
+    names += [node.id for each in targets for node in ast.walk(each) if isinstance(node, ast.Name)]
+    assert sorted(names) == sorted(set(names))
+    check = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821,F811,F401", "-"]
     assert subprocess.run(check, input=text, text=True, check=False).returncode == 0
+    # The top level runs with no framework installed.
+    exec(compile(tree, "repro.py", "exec"), {"__name__": "repro"})
 
 
-def test_a_commands_script_runs_that_command(work):
-    work.write(
-        "train.py",
-        """
-        import os, sys, time
-        held = b"x" * (int(sys.argv[1]) * int(os.environ["MIB"]) << 20)
-        time.sleep(0.2)
-    """,
-    )
-    work.write(
-        "m.yaml",
-        f"""
-        device: cpu
-        memory: 80MiB
-        environments: {{e: {{{HERE}, env: {{MIB: [8, 24]}}}}}}
-        models: {{m: {{command: [python, train.py, "{{batch}}"]}}}}
-        """,
-    )
-    (script,) = work.sweep()["scripts"]
-    assert (script["confirmed"], script["needs"]) == (True, ["the file train.py"])
+def two_values(work, values, model, memory="80MiB"):
+    environments = f"environments: {{e: {{env: {{AMOUNT: {values}}}}}}}"
+    work.write("m.yaml", f"device: cpu\nmemory: {memory}\n{environments}\nmodels: {{m: {model}}}")
+    (script,) = work.sweep("--with-source")["scripts"]
+    assert script["confirmed"], script["printed"]
+    return script
+
+
+PREAMBLE = "import os, sys, time\nAMOUNT, kept = int(os.environ['AMOUNT']), []\n"
+LEAKS = "kept.append(b'x' * (AMOUNT << 10)) or time.sleep(0.005)"
+WAITS = "time.sleep(AMOUNT / 1000)"
+
+
+def test_a_commands_script_runs_that_command(work, index):
+    holds = "held = b'x' * (int(sys.argv[1]) * AMOUNT << 20)\ntime.sleep(0.2)"
+    work.write("train.py", PREAMBLE + holds)
+    script = two_values(work, [16, 48], '{command: [python, train.py, "{batch}"]}')
+    assert script["needs"] == ["the file train.py"]
+    before, after = run_elsewhere(work, script, "train.py")
+    assert (before.returncode, before.stdout) == (0, "RESULT: fits\n")
+    assert (after.returncode, after.stdout[:21]) == (1, "RESULT: out of memory")
+
+
+@pytest.mark.parametrize("runs", ["use: m.py", 'command: [python, m.py, "{batch}"]'])
+def test_a_leaks_script_shows_the_growth(work, index, runs):
+    ending = "while __name__ == '__main__':\n    build(1)()"
+    work.write("m.py", f"{PREAMBLE}build = lambda batch: lambda: {LEAKS}\n{ending}")
+    model = f"{{{runs}, measure: [leak], duration: 1.5, params: {{batch: 1}}}}"
+    script = two_values(work, [0, 256], model, "256MiB")
+    before, after = figures(run_elsewhere(work, script, *["m.py"] * ("command" in runs)))
+    assert after > max(200_000, 10 * before)
+
+
+@pytest.mark.parametrize(
+    ("runs", "waits"), [("use: m.py", [2, 20]), ('command: [python, m.py, "{batch}"]', [1, 400])]
+)
+def test_a_slowdowns_script_shows_the_time(work, index, runs, waits):
+    ending = "if __name__ == '__main__':\n    build(1)()"
+    work.write("m.py", f"{PREAMBLE}build = lambda batch: lambda: {WAITS}\n{ending}")
+    script = two_values(work, waits, f"{{{runs}, measure: [time], params: {{batch: 1}}}}")
+    before, after = figures(run_elsewhere(work, script, *["m.py"] * ("command" in runs)))
+    assert after >= waits[1] / 1000 > before

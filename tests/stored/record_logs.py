@@ -10,12 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from maxbatch import paths
-from maxbatch.results.scrub import Scrubber
 
 START = """
-import sys, traceback
+from maxbatch.worker.protocol import Request
 from maxbatch.worker.tensorflow import TensorFlow
-TensorFlow({"device": "cpu", "pool_bytes": 64 << 20, "threads": 1, "hasty": False})
+TensorFlow(Request(pool_bytes=64 << 20, threads=1))
 import dense_3d, tensorflow as tf
 def take(mib):
     return tf.raw_ops.Empty(shape=[mib, 2**18], dtype="float32")
@@ -35,7 +34,13 @@ def record(name):
     }
     command = [sys.argv[1], "-Bc", START + TRIALS[name]]
     log = subprocess.run(command, env=variables, capture_output=True, text=True, check=False).stderr
-    Path(__file__).with_name(f"{name}.log").write_text(Scrubber().text(log))
+    for folder, label in (
+        (paths.cache(), "<cache>"),
+        (paths.MODELS, "<models>"),
+        (paths.PACKAGE, "<maxbatch>"),
+    ):
+        log = log.replace(str(folder), label)
+    Path(__file__).with_name(f"{name}.log").write_text(log)
 
 
 if __name__ == "__main__":

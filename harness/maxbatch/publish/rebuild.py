@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.locked import parse_lock
@@ -26,29 +27,25 @@ def spec_from_record(
         return str(now)
 
     now = today or EnvironmentSpec(name, name)
-    homes = {
+    homes: dict[str, Any] = {
         key: Path(restore(key, record.cuda[key], getattr(now, key)))
-        for key in ("cuda_home", "cudnn_home")
-        if key in record.cuda
+        for key in record.cuda.keys() & {"cuda_home", "cudnn_home"}
     }
+    lock = parse_lock(record.lock)
     return EnvironmentSpec(
         name=name,
         family=name,
-        lock=tuple(
-            each.line.removesuffix(each.address) + _address(each.address, matrix)
-            for each in parse_lock(record.lock)
-        ),
+        lock=tuple(x.line.removesuffix(x.address) + _address(x.address, matrix) for x in lock),
         python=record.python,
         backend=record.framework if record.framework != "tensorflow" else None,
         cuda=record.asked.get("cuda"),
         cudnn=record.asked.get("cudnn"),
-        cuda_home=homes.get("cuda_home"),
-        cudnn_home=homes.get("cudnn_home"),
         lock_is_users="as_is" in record.asked,
         switches=record.switches,
         variables={
             k: restore(f"${k}", v, now.variables.get(k)) for k, v in record.variables.items()
         },
+        **homes,
     )
 
 

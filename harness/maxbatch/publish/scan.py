@@ -3,18 +3,21 @@
 import functools
 import os
 import re
-import tokenize
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from maxbatch.matrix.specs import Matrix
 from maxbatch.paths import public_name
-from maxbatch.results.format import Earlier, Run
+from maxbatch.results.format import Run
 from maxbatch.secrecy import KNOWN_TOKEN, looks_secret
 
 SHORTEST_SECRET = 6
-# What detect-secrets passes: tokens of services that models use, and a secret given by name.
-_TOKEN = re.compile(rf"{KNOWN_TOKEN.pattern}|\b(Bearer|Basic) [\w.~+/=-]{{8}}|://[^/\s:]+:[^\s@]+@")
+# What detect-secrets passes: the tokens of services that models use, logins and signed addresses.
+_TOKEN = re.compile(
+    rf"{KNOWN_TOKEN.pattern}|\b(Bearer|Basic) [\w.~+/=-]{{8}}|://[^/\s:]+:[^\s@]+@"
+    r"|https?://[\w-]{8,}@|[?&][\w-]*(?i:sig|signature)=\w"
+)
+_HOME = re.compile(r"(?<![\w.])(/home/|/Users/|\w:[\\/]+Users[\\/]+)\w")  # it names a person
 _WORD = re.compile(r"[A-Za-z][\w-]*")
 _LITERAL = re.compile(r"""(["'])((?:(?!\1)\S){6,})\1""")
 _GIVEN = re.compile(
@@ -33,26 +36,25 @@ def _detectors() -> list[Any]:
 
 
 def _is_no_word(text: str) -> bool:
-    """Names such as label, [PAD] and input_ids are written in one case, with no digit."""
+    """Names such as label, [PAD] and input_ids are short words in one case, with no digit."""
     mixed = sum(bool(re.search(kind, text)) for kind in ("[a-z]", "[A-Z]", r"\d")) > 1
-    return (mixed or text.isdigit()) and not re.fullmatch(r"<.*>|\{.*\}|\$.*", text)
+    is_random = mixed or re.search(r"^\d+$|[A-Za-z]{16}", text)
+    return bool(is_random) and not re.fullmatch(r"<.*>|\{.*\}|\$.*", text)
 
 
 def _has_secret(line: str, previous: str, *, is_code: bool) -> bool:
     from detect_secrets.filters.heuristic import is_sequential_string, is_templated_secret
 
-    for detector in _detectors():
-        for found in detector.analyze_line("source.py", line):
-            if not (
-                is_templated_secret(found.secret_value) or is_sequential_string(found.secret_value)
-            ):
-                return True
+    found = (x.secret_value for each in _detectors() for x in each.analyze_line("source.py", line))
+    if any(not (is_templated_secret(value) or is_sequential_string(value)) for value in found):
+        return True
     context = f"{previous} {line}" if previous.rstrip().endswith(("(", "[", "=", "\\")) else line
     names = [word.start() for word in _WORD.finditer(context) if looks_secret(word[0])]
     literals = [m[2] for m in _LITERAL.finditer(context) if names and m.start() > names[0]]
     text = " ".join(_QUOTED.findall(line)) if is_code else line
     given = [value for option, name, value in _GIVEN.findall(text) if looks_secret(option or name)]
-    return bool(_TOKEN.search(line) or given) or any(map(_is_no_word, literals))
+    is_known = _TOKEN.search(line) or (is_code and _HOME.search(line))
+    return bool(is_known or given) or any(map(_is_no_word, literals))
 
 
 def line_with_secret(text: str, known: Collection[str] = (), *, is_code: bool = False) -> int:
@@ -67,12 +69,22 @@ def line_with_secret(text: str, known: Collection[str] = (), *, is_code: bool = 
     return 0
 
 
+def _secret_values(value: Any, is_secret: bool = False) -> Iterator[str]:
+    """The lines that stand under a name that looks secret, however deep."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _secret_values(item, is_secret or looks_secret(str(name)))
+    elif isinstance(value, list):
+        yield from (line for item in value for line in _secret_values(item, is_secret))
+    elif is_secret and value not in (None, True, False):
+        yield from filter(None, map(str.strip, str(value).splitlines()))
+
+
 def _known_secrets(matrix: Matrix) -> set[str]:
-    named: list[tuple[str, Any]] = [(k, v) for k, v in os.environ.items() if not v.startswith("/")]
-    named += [pair for spec in matrix.environments.values() for pair in spec.variables.items()]
-    named += [pair for spec in matrix.models.values() for pair in spec.params.items()]
-    values = {line.strip() for k, v in named if looks_secret(k) for line in str(v).splitlines()}
-    return {value for value in values if len(value) >= SHORTEST_SECRET}
+    named = [{k: v for k, v in os.environ.items() if not v.startswith("/")}]
+    named += [spec.variables for spec in matrix.environments.values()]
+    named += [spec.params for spec in matrix.models.values()]
+    return {value for value in _secret_values(named) if len(value) >= SHORTEST_SECRET}
 
 
 def safe_to_show(text: str, matrix: Matrix) -> str:
@@ -81,36 +93,34 @@ def safe_to_show(text: str, matrix: Matrix) -> str:
     return "\n".join(hidden if line_with_secret(x, known) else x for x in text.splitlines())
 
 
-def _printed(run: Run) -> Iterator[tuple[str, str]]:
-    """The text that a run holds, each piece with a name to call it by."""
-    parts: list[Run | Earlier] = [run, *run.earlier.values()]
-    for name, record in (pair for part in parts for pair in part.environments.items()):
-        yield f"the log of {name}", record.log
-        shown = (pair for pair in record.variables.items() if not looks_secret(pair[0]))
-        yield from ((f"${key} of {name}", f"{key} = {value!r}") for key, value in shown)
+def _texts(run: Run) -> Iterator[tuple[str, str]]:
+    """The user's text in a run, each piece with a name to call it by."""
+    for records in (run.environments, *(part.environments for part in run.earlier.values())):
+        for name, record in records.items():
+            yield record.log, f"the log of {name}"
+            shown = (pair for pair in record.variables.items() if not looks_secret(pair[0]))
+            yield from ((f"{key} = {value!r}", f"${key} of {name}") for key, value in shown)
     for cell in run.by_side().values():
-        yield from ((f"the log of {cell.id} at {trial.size}", trial.log) for trial in cell.trials)
-    yield from ((f"the subject of {each.commit}", each.subject) for each in run.culprits)
+        yield from ((trial.log, f"the log of {cell.id} at {trial.size}") for trial in cell.trials)
+        command = " ".join(cell.command)
+        for key, value in cell.params.items():
+            yield f"{key} = {value!r}", f"the parameter {key} of {cell.model}"
+            command = command.replace(f"{{{key}}}", str(value))
+        yield command, f"the command of {cell.model}"
+    yield from ((each.subject, f"the subject of {each.commit}") for each in run.culprits)
 
 
 def find_secret(matrix: Matrix, run: Run) -> str | None:
     """Where the first one is."""
     known = _known_secrets(matrix)
     models = [matrix.models[name] for name in dict.fromkeys(cell.model for cell in run.cells)]
-    for file in dict.fromkeys(
-        model.file for model in models if model.file and not model.is_shipped
-    ):
-        with tokenize.open(file) as source:
-            if number := line_with_secret(source.read(), known, is_code=True):
-                return f"{public_name(file, matrix.folder)}:{number}"
-    texts = list(_printed(run))
-    for model in models:
-        texts.append((f"the command of {model.name}", " ".join(model.command or ())))
-        for name, value in model.params.items():
-            if looks_secret(name) and _is_no_word(str(value)):
-                return f"the parameter {name} of {model.name}"
-            texts.append((f"the parameter {name} of {model.name}", f"{name} = {value!r}"))
-    for text, name in {text: name for name, text in texts}.items():
+    for file in dict.fromkeys(m.file for m in models if m.file and not m.is_shipped):
+        if number := line_with_secret(file.read_text(errors="replace"), known, is_code=True):
+            return f"{public_name(file, matrix.folder)}:{number}"
+    for model in models:  # a script would hold every parameter
+        for name in (name for name, v in model.params.items() if any(_secret_values({name: v}))):
+            return f"the parameter {name} of {model.name}"
+    for text, name in dict(_texts(run)).items():
         if number := line_with_secret(text, known):
             return f"line {number} of {name}"
     return None

@@ -4,7 +4,8 @@ import ast
 import functools
 import shlex
 import textwrap
-from collections.abc import Iterator, Mapping
+import typing
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from maxbatch import paths
@@ -29,20 +30,20 @@ class ScriptSide:
 
 def assemble(name: str, comments: list[str], source: str, sides: Mapping[str, ScriptSide]) -> str:
     """`source` is the model's, if it has any. Every value is written as a Python literal."""
-    request = sides["after"].request
-    run = f"lambda side: reproduce_model(side, MODEL, {request.loop})"
-    run = "reproduce_command" if request.command else run
-    ending = "\n".join(
-        [
-            "SIDES = {",
-            *(f"    {label!r}: {_side(side)}," for label, side in sides.items()),
-            "}\nOOM_SIGNS = [",
-            *(f"    {each.pattern.pattern!r}," for each in SIGNATURES),
-            ']\n\nif __name__ == "__main__":',
-            f"    reproduce(SETUP, SIDES, {run}, OOM_SIGNS)",
-        ]
-    )
-    imports, definitions = _needed_by(ending)
+    after = sides["after"]
+    run = f"lambda side: reproduce_model(side, MODEL, {after.request.loop})"
+    run = "reproduce_command" if after.request.command else run
+    shared = {
+        k: v for k, v in sides["before"].variables.items() if (k, v) in after.variables.items()
+    }
+    ending = [
+        _listed("VARIABLES = {}", (f"{name!r}: {value!r}" for name, value in shared.items())),
+        _listed("SIDES = {}", (f"{k!r}: {_side(side, shared)}" for k, side in sides.items())),
+        _listed("OOM_SIGNS = []", (repr(each.words) for each in SIGNATURES)),
+        "SETUP = " + _literal("\n".join(_setup(k, side.environment) for k, side in sides.items())),
+        f'if __name__ == "__main__":\n    reproduce(SETUP, SIDES, {run}, OOM_SIGNS)',
+    ]
+    imports, definitions = _needed_by("\n".join(ending))
     header = [
         f"#!/usr/bin/env python3\n{SCRIPT_MARK}\n#",
         *map(_comment, comments),
@@ -50,11 +51,14 @@ def assemble(name: str, comments: list[str], source: str, sides: Mapping[str, Sc
         *(f"#   {label}/bin/python {name} {label}" for label in sides),
         *imports,
     ]
-    setup = "\n".join(_setup(label, side.environment) for label, side in sides.items())
-    data = f"SETUP = {_literal(setup)}" + (
-        "" if request.command else f"\nMODEL = {_literal(source)}"
-    )
-    return "\n\n\n".join(["\n".join(header), data, *definitions, ending]) + "\n"
+    model = [] if after.request.command else [f"MODEL = {_literal(source)}"]
+    return "\n\n\n".join(["\n".join(header), *model, *definitions, *ending]) + "\n"
+
+
+def _listed(empty: str, items: Iterable[str]) -> str:
+    """Puts them between the brackets that `empty` ends with, one to a line."""
+    rows = textwrap.indent("".join(f"{item},\n" for item in items), "    ")
+    return f"{empty[:-1]}\n{rows}{empty[-1]}"
 
 
 def _names_in(node: ast.AST) -> set[str]:
@@ -66,7 +70,8 @@ def _statements() -> list[tuple[ast.stmt, str]]:
     """The worker's top-level statements, each with its text and the comments above it."""
     found = []
     for module in _MODULES:
-        text = (paths.WORKER / f"{module}.py").read_text()
+        # A script sends its events nowhere, so its reader is spared their types.
+        text = (paths.WORKER / f"{module}.py").read_text().replace("[Event]", "[Any]")
         lines, start = text.splitlines(), 0
         for node in ast.parse(text).body:
             found.append((node, "\n".join(lines[start : node.end_lineno]).strip()))
@@ -87,27 +92,20 @@ def _needed_by(code: str) -> tuple[list[str], list[str]]:
     while new := {node for node, _ in _statements() if _defined_by(node) & wanted} - taken:
         taken |= new
         wanted = wanted.union(*map(_names_in, new))
-    definitions = [text for node, text in _statements() if node in taken]
-    imports = sorted(set(_imports(wanted)), key=lambda line: (line.startswith("from"), line))
-    return imports, definitions
+    nodes = [node for node, _ in _statements()]
+    modules = {each.name for node in nodes if isinstance(node, ast.Import) for each in node.names}
+    imports = [f"import {name}" for name in sorted(modules) if name.partition(".")[0] in wanted]
+    imports.append(f"from typing import {', '.join(sorted(wanted & set(typing.__all__)))}")
+    return imports, [text for node, text in _statements() if node in taken]
 
 
-def _imports(wanted: set[str]) -> Iterator[str]:
-    typing: set[str] = set()
-    for node, _ in _statements():
-        if isinstance(node, ast.Import) and node.names[0].name.partition(".")[0] in wanted:
-            yield ast.unparse(node)
-        elif isinstance(node, ast.ImportFrom) and node.module == "typing":
-            typing |= {each.name for each in node.names} & wanted
-    yield f"from typing import {', '.join(sorted(typing))}"
-
-
-def _side(side: ScriptSide) -> str:
+def _side(side: ScriptSide, shared: Mapping[str, str]) -> str:
     given = side.request._replace(model=None)._asdict().items()
     fields = ", ".join(f"{k}={v!r}" for k, v in given if v != Request._field_defaults[k])
     framework = type(framework_named(None if side.request.command else side.request.framework))
-    parts = f"Request({fields})", framework.__name__, dict(side.variables), side.resident_limit
-    return "Side(\n" + "".join(f"        {part},\n" for part in parts) + "    )"
+    own = "".join(f", {k!r}: {v!r}" for k, v in side.variables.items() if k not in shared)
+    parts = f"Request({fields})", framework.__name__, f"{{**VARIABLES{own}}}"
+    return _listed("Side()", [*parts, f"resident_limit={side.resident_limit}"])
 
 
 def _comment(text: str) -> str:

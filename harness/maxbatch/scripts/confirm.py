@@ -2,9 +2,9 @@
 
 import functools
 import re
-import tokenize
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.util import decode_source
 from pathlib import Path
 
 from maxbatch.engine.engine import Engine
@@ -34,9 +34,8 @@ def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Base
             before = engine.places[each.before.cell]
         elif (environment := baselines[after.spec.id].environment) and not each.reason:
             before = replace(after, spec=replace(after.spec, environment=environment))
-        if before is not after and all(
-            exporter.allows_script(p.spec.model) for p in (before, after)
-        ):
+        models = before.spec.model, after.spec.model
+        if before is not after and all(map(exporter.allows_script, models)):
             due.append((each, {"before": before, "after": after}))
     pool.install_all(place.spec.environment for _, places in due for place in places.values())
     printed = {e.key: e.printed for e in pool.journal.earlier if isinstance(e, ScriptRan)}
@@ -54,26 +53,20 @@ def _write(
     old, new = (cells[side.run, side.cell] for side in (comparison.before, comparison.after))
     size, model = metric.script_size(comparison, new), places["after"].spec.model
     plain = re.sub(r"\W+", "-", model.name, flags=re.ASCII).strip("-")[:40].strip("-")
-    name = (
-        f"repro-{plain}-{digest(old.measurement_id, new.measurement_id, metric.name, size)[:6]}.py"
-    )
+    mark = digest(old.measurement_id, new.measurement_id, metric.name, size)[:6]
+    name = f"repro-{plain}-{mark}.py"
     sides = {label: _side(engine, exporter, place, metric, size) for label, place in places.items()}
-    files = {Path(path) for path in new.imports} - {model.file}
     folder = engine.environments.matrix.folder
-    needs = [
-        f"the file {public_name(f, folder)}"
-        for f in sorted(files)
-        if f.is_relative_to(folder) or f.suffix == ".py"
-    ]
+    files = sorted({Path(path) for path in new.imports} - {model.file})
+    files = [file for file in files if file.is_relative_to(folder) or file.suffix == ".py"]
+    needs = [f"the file {public_name(file, folder)}" for file in files]
     for side in sides.values():
         record = side.environment
         needs += [f"a value for ${key}" for key in record.variables if key not in side.variables]
         needs += [f"{key} from {place}" for key, place in record.sources().items() if "<" in place]
         needs += [f"{key} on LD_LIBRARY_PATH" for key in record.cuda if key.endswith("_home")]
-    needs, source = list(dict.fromkeys(needs)), ""
-    if model.file:
-        with tokenize.open(model.file) as file:
-            source = file.read()
+    needs = list(dict.fromkeys(needs))
+    source = decode_source(model.file.read_bytes()) if model.file else ""
     values = metric.side_value(comparison, old, new), metric.side_value(comparison, new, old)
     finding = (
         f"The {metric.title(new)} is {values[0]} in {old.id}, and {values[1]} in {new.id}, on a "

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import subprocess
 import sys
 import time
@@ -79,7 +78,6 @@ def reproduce_command(side: Side) -> str:
 def reproduce(
     setup: str, sides: Dict[str, Side], run: Callable[[Side], str], signs: List[str]
 ) -> None:
-    """`signs` match an error that is an OOM, once its white space is taken out."""
     if sys.argv[1:] == ["setup"]:
         print(setup)
         return
@@ -92,8 +90,6 @@ def reproduce(
         print("RESULT:", run(side), flush=True)
     except Exception as error:
         lines = f"{type(error).__name__}: {error}".splitlines()
-        found = [x for x in lines if any(re.search(sign, "".join(x.split())) for sign in signs)]
-        if not found:
-            raise
-        print("RESULT: out of memory:", found[0].strip()[-300:], flush=True)
-        sys.exit(1)
+        for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
+            print("RESULT: out of memory:", line.strip()[-300:], flush=True)
+        raise
