@@ -61,8 +61,8 @@ def _listed(empty: str, items: Iterable[str]) -> str:
     return f"{empty[:-1]}\n{rows}{empty[-1]}"
 
 
-def _names_in(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+def _names_in(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    return {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, use)}
 
 
 @functools.cache
@@ -82,16 +82,16 @@ def _statements() -> list[tuple[ast.stmt, str]]:
 def _defined_by(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name}
-    return _names_in(ast.Tuple(node.targets)) if isinstance(node, ast.Assign) else set()
+    return _names_in(node, ast.Store) if isinstance(node, ast.Assign) else set()
 
 
 def _needed_by(code: str) -> tuple[list[str], list[str]]:
     """The imports and the definitions."""
-    wanted = _names_in(ast.parse(code))
+    wanted = _names_in(ast.parse(code), ast.Load)
     taken: set[ast.stmt] = set()
     while new := {node for node, _ in _statements() if _defined_by(node) & wanted} - taken:
         taken |= new
-        wanted = wanted.union(*map(_names_in, new))
+        wanted.update(*(_names_in(node, ast.Load) - _names_in(node, ast.Store) for node in new))
     nodes = [node for node, _ in _statements()]
     modules = {each.name for node in nodes if isinstance(node, ast.Import) for each in node.names}
     imports = [f"import {name}" for name in sorted(modules) if name.partition(".")[0] in wanted]
