@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maxbatch.measure.halving import find_boundary, smallest_set
+from maxbatch.culprit.halving import find_boundary, smallest_set
 from support import HERE, ROOT, wait_for
 
 MODEL = """
@@ -30,6 +30,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     open(folder + "/" + name, "wb").write(content)
     return name
 """
+SUBJECT = "Keep <b>twice</b> as much"
 
 
 def matrix(work, environments, module="lib"):
@@ -51,10 +52,10 @@ def bisect(work, *arguments, code=0):
     return work.results()
 
 
-def releases(work, near, far, *more, package="lib", code=0):
+def releases(work, old, new, *more, package="lib", code=0):
     matrix(work, "{e: {}}", package)
     return bisect(
-        work, "--env", "e", "--package", package, "--from", near, "--to", far, *more, code=code
+        work, "--env", "e", "--package", package, "--from", old, "--to", new, *more, code=code
     )
 
 
@@ -63,6 +64,10 @@ def changes(results):
         [(c["name"], c["before"], c["after"]) for c in each["changes"]]
         for each in results["culprits"]
     ]
+
+
+def published(work):
+    return "".join(file.read_text() for file in (work.folder / "out").iterdir() if file.is_file())
 
 
 def cached(work):
@@ -78,9 +83,9 @@ def test_a_boundary_holds_the_change_and_nothing_that_could_be_told(count, data)
         asked.append(position)
         return None if position in broken else position >= first
 
-    found = find_boundary(count, ask, gallop=data.draw(st.booleans()))
-    assert found.before < first <= found.after
-    assert set(range(found.before + 1, found.after)) <= broken
+    before, after = find_boundary(count, ask, gallop=data.draw(st.booleans()))
+    assert before < first <= after
+    assert set(range(before + 1, after)) <= broken
     assert len(set(asked)) == len(asked) <= 3 * count.bit_length() + len(broken)
 
 
@@ -153,8 +158,8 @@ def test_nightlies_narrow_it_further(work, index):
     assert window["link"].endswith("keras/commits/master?since=2024-01-02&until=2024-01-04")
 
 
-@pytest.mark.parametrize("ends", ["tags", "commits"])
-def test_a_planted_commit(work, index, ends):
+@pytest.mark.parametrize(("ends", "with_source"), [("tags", False), ("commits", True)])
+def test_a_planted_commit(work, index, ends, with_source):
     def git(*arguments):
         identity = "-c", "user.name=test", "-c", "user.email=test@example.org"
         return subprocess.check_output(
@@ -173,17 +178,30 @@ def test_a_planted_commit(work, index, ends):
     for number, mib in enumerate([5, 5, 10, 10]):
         work.write("repo/lib.py", f"MIB = {mib}  # {number}")
         git("add", ".")
-        git("commit", "-qm", "Keep <b>twice</b> as much" if number == 2 else "Tidy")
+        git("commit", "-qm", SUBJECT if number == 2 else "Tidy")
         commits.append(git("rev-parse", "HEAD").strip())
     git("tag", "v1.0.0", commits[0])
     git("tag", "v1.1.0", commits[3])
     typed = ("1.0.0", "1.1.0") if ends == "tags" else (commits[3][:8], commits[0])
-    (culprit,) = releases(work, *typed, "--git", "repo")["culprits"]
-    assert (culprit["commit"], culprit["subject"]) == (commits[2], "Keep <b>twice</b> as much")
+    work.variables |= {
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{work.folder}/repo.insteadOf",
+        "GIT_CONFIG_VALUE_0": (url := "https://github.com/our-team/hush"),
+        "GIT_ALLOW_PROTOCOL": "file",
+    }
+    results = releases(work, *typed, "--git", url, *["--with-source"] * with_source)
+    (culprit,) = results["culprits"]
+    assert culprit["commit"] == commits[2]
+    assert f"{commits[2][:12]}: {SUBJECT}" in work.output
+    if with_source:
+        assert (culprit["subject"], culprit["link"]) == (SUBJECT, f"{url}/commit/{commits[2]}")
+        assert "Keep &lt;b&gt;twice" in work.report()
+    else:
+        assert not re.search("twice|hush|our-team|the.{1,3}cache", published(work))
     assert git("status", "--porcelain") + git("rev-parse", "HEAD") == f"{commits[3]}\n"
 
 
-def test_of_several_differences_one_is_blamed_and_the_sweep_says_how(work, index):
+def test_of_several_differences_one_is_the_culprit_and_the_sweep_says_how(work, index):
     publish(index, [5, 5, 10, 10])
     publish(index, ["", ""], "aside")
     matrix(
@@ -209,7 +227,7 @@ def test_packages_that_cannot_be_separated_move_together(work, index):
     assert "cannot be separated" in work.output
 
 
-def test_a_variable_is_blamed_and_an_interrupted_bisection_resumes(work):
+def test_a_variable_is_found_and_an_interrupted_bisection_resumes(work):
     work.write("lib.py", "import os\nMIB = int(os.environ.get('MIB', 5))")
     matrix(work, f"{{old: {{{HERE}}}, new: {{{HERE}, env: {{A: 1, MIB: 10, Z: 1}}}}}}")
     log, arguments = work.write("log", ""), ("--from", "old", "--to", "new")
@@ -223,6 +241,44 @@ def test_a_variable_is_blamed_and_an_interrupted_bisection_resumes(work):
     assert changes(results) == [[("MIB", None, "10")]]
     assert stopped
     assert results.cell("m@old")["trials"][: len(stopped)] == stopped
+    assert "def build" not in published(work)
+    assert "--with-source" in work.report()
+    results = bisect(work, *arguments, "--with-source")
+    assert [each["confirmed"] for each in results["scripts"]] == [True]
+    (script,) = work.folder.glob("out/repro-*.py")
+    assert "def build" in script.read_text()
+    assert script.name in work.output
+
+
+@pytest.mark.parametrize(
+    ("metric", "step"),
+    [("leak", "kept.append(b'x' * (COST - 1) * 2**15)"), ("time", "time.sleep(COST / 500)")],
+)
+def test_other_metrics_are_bisected_too(work, metric, step):
+    work.write(
+        "m.py",
+        f"""
+        import os, time
+        COST, kept = int(os.environ.get("COST", 1)), []
+
+        def build(batch):
+            return lambda: {step}
+        """,
+    )
+    work.write(
+        "m.yaml",
+        f"""
+        device: cpu
+        memory: 256MiB
+        environments: {{old: {{{HERE}}}, new: {{{HERE}, env: {{A: 1, COST: 4}}}}}}
+        models: {{m: {{use: m.py, params: {{batch: 1}}, duration: 0.3}}}}
+        """,
+    )
+    results = bisect(work, "--from", "old", "--to", "new", "--metric", metric)
+    assert changes(results) == [[("COST", None, "4")]]
+    assert list(results.verdicts(metric).values()) == ["regression"]
+    assert results["timelines"][0]["marks"][0]["side"] == "before"
+    assert re.search(rf"caused the regression in the (step )?{metric} of m", work.output)
 
 
 def test_the_rest_is_held_unless_it_has_to_move(work, index):

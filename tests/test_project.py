@@ -1,5 +1,6 @@
 """The ways in: nox, a wheel and a git URL."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from support import HERE, PAGES, ROOT
 
+MAXBATCH = (sys.executable, "-m", "maxbatch")
 NOX = (sys.executable, "-m", "nox", "--noxfile", str(ROOT / "noxfile.py"))
 
 
@@ -48,6 +50,55 @@ def test_nox_has_a_session_per_environment_and_sweep_reuses_them(work):
 
 def test_nox_keeps_the_exit_code(work):
     assert "no such matrix" in work.run("-s", "sweep", "--", "absent.yaml", program=NOX, code=2)
+
+
+@pytest.mark.parametrize("words", [["sweep"], ["-s", "sweep", "--"]], ids=["maxbatch", "nox"])
+def test_an_unexpected_error_is_never_taken_for_a_regression(work, words):
+    work.write("site/sitecustomize.py", "import yaml\nyaml.compose = yaml.parse = None")
+    options = {"program": NOX} if "-s" in words else {}
+    said = work.run(*words, "m.yaml", code=4, PYTHONPATH=str(work.folder / "site"), **options)
+    assert "an unexpected error" in said
+    assert "TypeError" in said
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ([*MAXBATCH, "check", "m.yaml"], 4),
+        ([*MAXBATCH, "sweep", "m.yaml"], 4),
+        ([*MAXBATCH, "sweep", "absent.yaml"], 2),
+        ([*MAXBATCH, "sweep", "--absent"], 2),
+        ([*NOX, "-s", "sweep", "--", "m.yaml"], 4),
+    ],
+)
+def test_a_closed_pipe_is_never_taken_for_a_regression(work, command, code):
+    reader, writer = os.pipe()
+    os.close(reader)
+    # With a buffer, Python's own failure to empty it on the way out would make every code 120.
+    variables = work.variables | {"PYTHONUNBUFFERED": "1"}
+    with os.fdopen(writer) as pipe:
+        ended = subprocess.call(command, cwd=work.folder, env=variables, stdout=pipe, stderr=pipe)
+    assert ended == code
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_check_shows_no_secret_and_loads_no_engine(work, options):
+    work.write(
+        "m.yaml",
+        """
+        pass_env: [PASSED]
+        environments:
+          e:
+            env: {API_TOKEN: hush1, DATA: "https://me:hush2@host/data", PLAIN: visible}
+            packages: {lib: "git+https://me:hush3@host/lib.git@main"}
+        models:
+          m: {use: m.py, params: {password: hush4, data: "s3://host/data?signed=hush5"}}
+        """,
+    )
+    said = work.run("check", "m.yaml", *options, PASSED="hush6", PYTHONPROFILEIMPORTTIME="1")
+    assert all(word in said for word in ("visible", "PASSED", "maxbatch.matrix"))
+    assert "hush" not in said
+    assert "maxbatch.engine" not in said
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

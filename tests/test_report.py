@@ -47,14 +47,15 @@ def test_the_page_tells_the_finding_and_keeps_text_as_text(work, page):
           bad: {{use: bad.py, limit: 1}}
         """,
     )
-    work.sweep(code=3)
+    work.sweep("--with-source", code=3)
     page.goto((work.folder / "out/report.html").as_uri())
     headline = f"The largest batch of {{{{ 7*7 }}}} fell from 10 in <b>old to 5 in {MARKUP}"
     assert page.inner_text("h1").startswith(headline)
     assert page.locator("img, script, b").count() == 0
     assert "Measured on a CPU" in page.inner_text("header")
     assert "regression -50%" in page.inner_text(".grid")
-    assert f"ValueError: </pre>{MARKUP}" in page.inner_text(".grid")
+    assert "ValueError at bad.py:2" in page.inner_text(".grid")
+    assert f"ValueError: </pre>{MARKUP}" in page.text_content("main")
     bars = [bar.bounding_box()["width"] for bar in page.locator("svg .bar rect").all()]
     assert len(bars) == 2
     assert max(bars) / min(bars) == pytest.approx(2, rel=0.05)
@@ -102,6 +103,19 @@ def test_the_example_offers_its_script_with_javascript_off(work, page):
     assert "What grew is the part per sample" in page.inner_text("#finding-1")
     assert page.locator(".map .used").count() > 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_script_goes_with_its_regression_and_a_users_own_file_stays(work):
+    work.write("m.py", PAGES)
+    top = "device: cpu\nmemory: 48MiB\nmodels: {m: {use: m.py}}"
+    matrix = f"{top}\nenvironments: {{a: {{{HERE}}}, b: {{{HERE}, env: {{MIB_PER_SAMPLE: %s}}}}}}"
+    work.write("m.yaml", matrix % 12)
+    assert work.sweep("--with-source").verdicts() == {"m@b": "regression"}
+    assert len(list(work.folder.glob("out/repro-*.py"))) == 1
+    own = work.write("out/repro-m-123abc.py", "print('mine')")
+    work.write("m.yaml", matrix % 4)
+    assert work.sweep("--with-source").verdicts() == {"m@b": "unchanged"}
+    assert list(work.folder.glob("out/repro-*.py")) == [own]
 
 
 def contains(whole, part):

@@ -22,7 +22,7 @@ def test_the_release_and_the_nightly_that_fixed_dense(tf_work):
     assert "keras/commits/master?since=2026-05-0" in window["link"]
 
 
-def test_keras_alone_is_blamed(tf_work):
+def test_keras_alone_is_the_culprit(tf_work):
     results = bisect(tf_work, "cases/dense --model dense_3d --from fixed --to broken")
     assert changes(results) == [[("keras", "3.15.0", "3.14.1")]]
 
@@ -42,8 +42,7 @@ def test_a_slower_release(work, index):
     work.write(
         "m.yaml", (work.folder / "m.yaml").read_text().replace("m.py", "m.py, params: {batch: 1}")
     )
-    results = bisect(
-        work, "m.yaml --model m --env e --package lib --from 1.0 --to 1.3 --metric time"
-    )
+    ends = "--env e --package lib --from 1.0 --to 1.3"
+    results = bisect(work, f"m.yaml --model m {ends} --metric time --with-source")
     assert changes(results) == [[("lib", "1.1.0", "1.2.0")]]
     assert [script["confirmed"] for script in results["scripts"]] == [True]

@@ -5,8 +5,8 @@ import errno
 import importlib
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
+from traceback import format_exc
 from typing import NoReturn
 
 import click
@@ -45,23 +45,24 @@ def run(arguments: Sequence[str]) -> int:
     try:
         return _maxbatch.main(arguments, "maxbatch", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.show()
+        with contextlib.suppress(OSError):
+            error.show()
         return error.exit_code
     except (UserError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = ". Make room, and the same command goes on from here." if full else ""
-        click.echo(f"maxbatch: {error}{advice}", err=True)
-        return BAD_INPUT
+        code, message = BAD_INPUT, f"{error}{advice}"
     except (click.Abort, KeyboardInterrupt):
-        click.echo("maxbatch: interrupted. The same command goes on from here.", err=True)
-        return INTERRUPTED
-    except (Exception, SystemExit):  # Python, click and rich would exit with 1: a regression
-        with contextlib.suppress(OSError):
-            traceback.print_exc()
-            click.echo("maxbatch: an unexpected error, which says nothing of your model.", err=True)
-        return UNEXPECTED
+        code, message = INTERRUPTED, "interrupted. The same command goes on from here."
+    except (Exception, SystemExit) as error:  # Python, click and rich exit with 1: a regression
+        code, message = UNEXPECTED, "its output was closed, so it stopped."
+        if not isinstance(error.__context__, BrokenPipeError):
+            message = f"an unexpected error, which says nothing of your model.\n{format_exc()}"
     finally:
         signal.signal(signal.SIGTERM, previous)
+    with contextlib.suppress(OSError):  # standard error may be closed too
+        click.echo(f"maxbatch: {message}", err=True)
+    return code
 
 
 def main() -> NoReturn:

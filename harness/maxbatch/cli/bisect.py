@@ -1,90 +1,54 @@
 """maxbatch bisect"""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 import click
 
-from maxbatch.cli.options import (
-    Quick,
-    chosen_matrix,
-    jobs_option,
-    quick_options,
-    source_option,
-    wait_option,
-)
+from maxbatch.cli.options import MatrixChoice, measuring_options
 from maxbatch.cli.summary import NO_RESULT, questions
 from maxbatch.cli.terminal import make_console, show_progress
-from maxbatch.culprit.bisection import Question, run_bisection
-from maxbatch.culprit.versions import Depth
+from maxbatch.culprit import Question
+from maxbatch.culprit.bisection import run_bisection
 from maxbatch.engine.start import RunOptions
 from maxbatch.errors import UserError
+from maxbatch.metrics import METRICS
 from maxbatch.report import culprits
-from maxbatch.results.format import MetricName
 from maxbatch.results.store import REPORT, load
 
 
 @click.command()
-@click.argument("typed", metavar="MATRIX", required=False)
 @click.option("--model", metavar="NAME", help="The model whose result changed.")
-@click.option("--from", "start", metavar="ENV|VERSION", help="One end. ENV may be RUN:ENV.")
-@click.option("--to", "end", metavar="ENV|VERSION", help="The other end.")
-@click.option(
-    "--env", "environment", metavar="ENV", help="With --package: all that stays the same."
-)
+@click.option("--from", "old", metavar="ENV|VERSION", help="One end. ENV may be RUN:ENV.")
+@click.option("--to", "new", metavar="ENV|VERSION", help="The other end.")
+@click.option("--env", "environment", metavar="ENV", help="With --package: what stays the same.")
 @click.option("--package", metavar="NAME", help="Bisect this package's versions.")
-@click.option(
-    "--new", type=Path, metavar="RUN", help="Take model and ends from RUN's largest new regression."
-)
-@click.option("--metric", type=click.Choice(get_args(MetricName)), default="max", show_default=True)
+@click.option("--new", "night", type=Path, metavar="RUN", help="Take RUN's largest new regression.")
+@click.option("--metric", type=click.Choice(METRICS), default="max", show_default=True)
 @click.option("--pre", is_flag=True, help="Try pre-releases too.")
-@click.option("--nightlies", is_flag=True, help="Go on over keras-nightly or tf-nightly.")
+@click.option("--nightlies", is_flag=True, help="Go on over the package's nightly builds.")
 @click.option("--git", metavar="URL", help="Go on over this repository's commits.")
-@click.option("--out", type=Path, metavar="DIR", help="The run's folder. The same folder resumes.")
-@jobs_option
-@wait_option
-@source_option
-@quick_options
-def command(
-    typed: str | None,
-    model: str | None,
-    start: str | None,
-    end: str | None,
-    environment: str | None,
-    package: str | None,
-    new: Path | None,
-    metric: MetricName,
-    pre: bool,
-    nightlies: bool,
-    git: str | None,
-    out: Path | None,
-    jobs: int | None,
-    wait: float,
-    with_source: bool,
-    tensorflow: tuple[str, ...],
-    memory: str | None,
-    packages: tuple[str, ...],
-) -> int:
+@measuring_options
+def command(choice: MatrixChoice, options: RunOptions, night: Path | None, **given: Any) -> int:
     """Find the package, release, nightly or commit that changed a result."""
-    console = make_console()
-    if new:
-        if model or start or end or package:
+    console, question = make_console(), Question(**given)
+    if night:
+        if any(given[name] for name in ("model", "old", "new", "package", "environment")):
             raise UserError("--new chooses the model and the ends itself.")
-        if not (found := next(questions(load(new), new, news_only=True), None)):
-            console.print(f"{new} has no new regression, so there is nothing to bisect.")
+        if not (found := next(questions(load(night), night, news_only=True), None)):
+            console.print(f"{night} has no new regression, so there is nothing to bisect.")
             return 0
-        model, start, end, metric = found
-    if not (model and start and end):
+        question = replace(found, pre=question.pre, nightlies=question.nightlies, git=question.git)
+    if not (question.model and question.old and question.new):
         raise UserError("Give --model, --from and --to, or --new.")
-    if bool(environment) != bool(package):
+    if bool(question.environment) != bool(question.package):
         raise UserError("--env and --package go together.")
-    question = Question(model, start, end, metric, Depth(pre, nightlies, git), environment, package)
     with show_progress(console) as progress:
-        matrix = chosen_matrix(typed, progress, Quick(tensorflow, memory, packages))
-        folder = run_bisection(matrix, question, RunOptions(out, jobs, wait, with_source), progress)
+        folder = run_bisection(choice.load(progress.say), question, options, progress)
     run = load(folder)
     for culprit in run.culprits:
-        console.print(culprits.sentence(culprit), style="bold", soft_wrap=True)
+        console.print(culprits.sentence(culprit, run), style="bold", soft_wrap=True)
         for line in culprits.details(culprit):
             console.print(f"  {line}", soft_wrap=True)
     for line in (*run.notes, f"Report: {folder / REPORT}"):

@@ -1,6 +1,7 @@
 """maxbatch check"""
 
 import json
+import os
 import re
 from typing import Any
 
@@ -8,80 +9,66 @@ import click
 
 from maxbatch.environments.pythons import wanted_python
 from maxbatch.matrix.load import find_matrix, load_matrix
-from maxbatch.matrix.specs import EnvironmentSpec, Matrix
+from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.format import PRIVATE
-from maxbatch.secrecy import looks_secret
+from maxbatch.secrecy import KNOWN_TOKEN, looks_secret
+
+# A login or a query in a URL. What follows ".git@" is a commit.
+_LOGIN = re.compile(r"://\S*(\?|(?<!\.git)@)")
+_FILES = "requirements", "project", "interpreter", "cuda_home", "cudnn_home"
 
 
 @click.command()
-@click.argument("matrix")
+@click.argument("typed", metavar="MATRIX")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(matrix: str, as_json: bool) -> None:
+def command(typed: str, as_json: bool) -> None:
     """Validate MATRIX and show its cells. Installs nothing."""
-    described = _describe(load_matrix(find_matrix(matrix)))
+    matrix = load_matrix(find_matrix(typed))
+    environments = {name: _settings(spec) for name, spec in matrix.environments.items()}
     if as_json:
-        click.echo(json.dumps(described, indent=1))
-        return
-    lines = ["Environments"]
-    for name, settings in described["environments"].items():
-        baseline = " (baseline)" if name == described["baseline"] else ""
-        lines.append(f"  {name}{baseline}: {_settings(settings)}")
-    lines.append(f"Cells ({len(described['cells'])})")
-    lines += [f"  {cell['model']} in {cell['environment']}" for cell in described["cells"]]
-    click.echo("\n".join(lines))
-
-
-def _settings(settings: dict[str, Any]) -> str:
-    flat = {**settings, **settings["packages"], **settings["env"], "packages": None, "env": None}
-    return ", ".join(f"{key} {value}" for key, value in flat.items() if value is not None)
-
-
-def _shown(name: str, value: object) -> str:
-    """This is printed for its owner, but perhaps into a CI job's log."""
-    has_login = re.search(r"://\S*[@?]", str(value).removeprefix("git+").partition(".git@")[0])
-    return PRIVATE if looks_secret(name) or has_login else str(value)
-
-
-def _describe(matrix: Matrix) -> dict[str, Any]:
-    return {
-        "device": matrix.device,
-        "baseline": matrix.baseline,
-        "environments": {name: _environment(spec) for name, spec in matrix.environments.items()},
-        "cells": [
+        cells = [
             {
                 "id": cell.id,
                 "environment": cell.environment.name,
                 "model": cell.model.name,
-                "params": cell.model.params,
+                "params": _shown("", cell.model.params),
                 "budget_bytes": cell.model.memory and cell.model.memory.size,
             }
             for cell in matrix.cells
-        ],
-    }
+        ]
+        whole = {"device": matrix.device, "baseline": matrix.baseline, "environments": environments}
+        return click.echo(json.dumps({**whole, "cells": cells}, indent=1))
+    lines = ["Environments"]
+    for name, settings in environments.items():
+        settings.update(settings.pop("packages") | settings.pop("env"))
+        words = ", ".join(f"{key} {value}" for key, value in settings.items() if value is not None)
+        lines.append(f"  {name}{' (baseline)' if name == matrix.baseline else ''}: {words}")
+    lines.append(f"Cells ({len(matrix.cells)})")
+    lines += [f"  {cell.model.name} in {cell.environment.name}" for cell in matrix.cells]
+    click.echo("\n".join(lines))
 
 
-def _environment(spec: EnvironmentSpec) -> dict[str, Any]:
-    pins = {
-        pin.name: pin.version or _shown(pin.name, pin.source or pin.requirement)
-        for pin in spec.pins
-    }
-    files = {
-        "requirements": spec.requirements,
-        "project": spec.project,
-        "interpreter": spec.interpreter,
-        "cuda_home": spec.cuda_home,
-        "cudnn_home": spec.cudnn_home,
-    }
+def _shown(name: str, value: Any) -> Any:
+    """This is printed for its owner, but perhaps into a CI job's log."""
+    if isinstance(value, dict) and not looks_secret(name):
+        return {key: _shown(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_shown(name, item) for item in value]
+    is_passed_in = os.environ.get(name) == str(value)  # by `pass_env`
+    has_secret = _LOGIN.search(str(value)) or KNOWN_TOKEN.search(str(value))
+    return PRIVATE if is_passed_in or has_secret or looks_secret(name) else value
+
+
+def _settings(spec: EnvironmentSpec) -> dict[str, Any]:
+    pins = {p.name: p.version or _shown("", str(p.source or p.requirement)) for p in spec.pins}
     return {
         "tensorflow": pins.pop("tensorflow", None),
         "keras": pins.pop("keras", None),
         "python": wanted_python(spec),
-        "backend": spec.backend,
-        "cuda": spec.cuda,
-        "cudnn": spec.cudnn,
+        **{key: getattr(spec, key) for key in ("backend", "cuda", "cudnn")},
         **spec.switches,
         "as_of": spec.as_of,
-        **{key: path and str(path) for key, path in files.items()},
+        **{key: (path := getattr(spec, key)) and str(path) for key in _FILES},
         "packages": pins,
-        "env": {name: _shown(name, value) for name, value in spec.variables.items()},
+        "env": _shown("", spec.variables),
     }

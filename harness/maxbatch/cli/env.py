@@ -6,7 +6,7 @@ import click
 from rich.table import Table
 
 from maxbatch import paths
-from maxbatch.cli.options import chosen_matrix
+from maxbatch.cli.options import MatrixChoice, repeatable
 from maxbatch.cli.summary import NO_RESULT
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.culprit.git import forget_clones
@@ -28,33 +28,26 @@ def command() -> None:
 
 @command.command()
 @click.argument("typed", metavar="[MATRIX]", required=False)
-@click.option("--env", "names", multiple=True, metavar="NAME", help="Only this one. Repeatable.")
-@click.option(
-    "--device",
-    "kind",
-    type=click.Choice(["cpu", "gpu"]),
-    help="Build for this device, whether or not the machine has one.",
-)
+@repeatable("--env", "names", "NAME", "Only this one.")
+@click.option("--device", "kind", type=click.Choice(["cpu", "gpu"]), help="Need not be present.")
 def build(typed: str | None, names: tuple[str, ...], kind: DeviceKind | None) -> int:
     """Build the environments of MATRIX, and measure nothing."""
     code = 0
     with show_progress(make_console()) as progress:
-        matrix = chosen_matrix(typed, progress)
+        matrix = MatrixChoice(typed).load(progress.say)
         card = None if kind else choose_device(matrix.device).card
         device, now = kind or ("gpu" if card else "cpu"), datetime.now(UTC)
         for name in choose("environment", names, matrix.environments.values()):
             progress.update(name, "building the environment")
+            spec = matrix.environments[name]
             try:
-                with ensure_environment(
-                    matrix, matrix.environments[name], device, now, card
-                ) as ready:
-                    for note in ready.cuda.notes:
+                with ensure_environment(matrix, spec, device, now, card) as installed:
+                    for note in installed.cuda.notes:
                         progress.say(f"{name}: {note}")
-                    progress.finish(name, f"ready: {ready.python}")
+                    progress.finish(name, f"ready: {installed.python}")
             except UnavailableError as error:
-                progress.finish(
-                    name, f"unavailable: {error.summary}\n{safe_to_show(error.detail, matrix)}"
-                )
+                detail = safe_to_show(error.detail, matrix)
+                progress.finish(name, f"unavailable: {error.summary}\n{detail}")
                 code = NO_RESULT
     return code
 
@@ -66,34 +59,23 @@ def show() -> None:
     table = Table("key", "Python", "holds", "size", "last used", box=None)
     for entry in entries:
         holds = labels.stack(Environment(packages=entry.packages))
-        table.add_row(
-            entry.folder.name,
-            entry.python,
-            (holds or count(len(entry.packages), "package")) if entry.complete else "incomplete",
-            show_bytes(entry.size()),
-            f"{entry.last_used:%Y-%m-%d}",
-        )
+        holds = (holds or count(len(entry.packages), "package")) if entry.complete else "incomplete"
+        size, used = show_bytes(entry.size()), f"{entry.last_used:%Y-%m-%d}"
+        table.add_row(entry.folder.name, entry.python, holds, size, used)
     if entries:
         console.print(table)
     console.print(f"{count(len(entries), 'environment')} in {paths.cache()}", soft_wrap=True)
 
 
 @command.command()
-@click.option(
-    "--days",
-    type=click.IntRange(0, 36500),
-    default=30,
-    show_default=True,
-    help="Keep those used this recently.",
-)
+@click.option("--days", type=click.IntRange(0, 36500), default=30, show_default=True)
 @click.option("--all", "everything", is_flag=True, help="Remove all of them.")
 def prune(days: int, everything: bool) -> None:
-    """Remove unfinished and long unused environments. One in use is always kept."""
+    """Remove environments that are unfinished or were unused for --days. One in use is kept."""
     oldest = datetime.now(UTC) - timedelta(days=0 if everything else days)
     entries = cache.entries()
-    removed = sum(
-        cache.remove(e.folder.name) for e in entries if not e.complete or e.last_used <= oldest
-    )
+    due = [each for each in entries if not each.complete or each.last_used <= oldest]
+    removed = sum(cache.remove(each.folder.name) for each in due)
     if everything:
         resolution_cache.forget_all()
         forget_clones()

@@ -29,16 +29,16 @@ def command(log: BinaryIO, as_json: bool) -> None:
 
 
 def _fields(found: Explanation) -> dict[str, Any]:
-    evidence, autopsy = found.evidence, found.autopsy or OomDiagnosis()
+    evidence, diagnosis = found.evidence, found.autopsy or OomDiagnosis()
     refused = (evidence and evidence.refused) or Allocation()
     return {
         "verdict": found.verdict,
-        "reason": oom_text.cause(autopsy) if evidence else found.reason,
+        "reason": oom_text.cause(diagnosis) if evidence else found.reason,
         "shape": refused.shape,
         "dtype": refused.dtype,
         "allocator": (evidence and evidence.allocator) or None,
-        **autopsy.model_dump(),
-        "lines": autopsy.lines or list(filter(None, [found.line])),
+        **diagnosis.model_dump(),
+        "lines": diagnosis.lines or list(filter(None, [found.line])),
     }
 
 
@@ -46,19 +46,11 @@ def _lines(found: Explanation) -> list[str]:
     quoted = ["", f"  {found.line}".encode("ascii", "replace").decode()] if found.line else []
     if not (found.evidence and found.autopsy):
         return [f"{found.verdict}: {found.reason}", *quoted]
-    autopsy = found.autopsy
-    memory = "Main memory" if found.evidence.in_main_memory else "The device's memory"
-    lines = [
-        f"oom: {memory} ran out.",
-        oom_text.request(found.evidence.refused, autopsy),
-        oom_text.cause(autopsy),
-    ]
-    if autopsy.largest:
-        lines += [
-            "",
-            "Largest groups of chunks:",
-            *(f"  {oom_text.group(g)}" for g in autopsy.largest),
-        ]
-    if autopsy.map:
-        lines += ["", f"The pool ({oom_text.MAP_LEGEND}):", f"  {autopsy.map}"]
+    diagnosis, memory = found.autopsy, "Main" if found.evidence.in_main_memory else "The device's"
+    lines = [f"oom: {memory} memory ran out.", oom_text.request(found.evidence.refused, diagnosis)]
+    lines.append(oom_text.cause(diagnosis))
+    if groups := [f"  {oom_text.group(each)}" for each in diagnosis.largest]:
+        lines += ["", "Largest groups of chunks:", *groups]
+    if diagnosis.map:
+        lines += ["", f"The pool ({oom_text.MAP_LEGEND}):", f"  {diagnosis.map}"]
     return lines + quoted

@@ -1,35 +1,22 @@
 """The options that several commands take, and the matrix that they choose."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
 from maxbatch import paths
 from maxbatch.device.choose import choose_device
 from maxbatch.device.pool import WAIT_SECONDS
-from maxbatch.engine import Progress
+from maxbatch.engine.start import RunOptions
 from maxbatch.errors import UserError
 from maxbatch.matrix.load import find_matrix, load_matrix, quick_matrix
 from maxbatch.matrix.specs import Matrix
 
-jobs_option = click.option(
-    "--jobs", type=click.IntRange(1), metavar="N", help="The most trials at once."
-)
-wait_option = click.option(
-    "--wait",
-    type=click.FloatRange(0, 7 * 86400),
-    default=WAIT_SECONDS,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long to wait for a card that is in use.",
-)
-source_option = click.option(
-    "--with-source",
-    is_flag=True,
-    help="Also publish your model's source, arguments, text values and logs, once scanned.",
-)
+Command = TypeVar("Command", bound=Callable[..., Any])
+
 history_option = click.option(
     "--history",
     type=Path,
@@ -37,71 +24,69 @@ history_option = click.option(
     help="Compare each cell with its baseline in this folder of runs, and add the run to it.",
 )
 
-Command = TypeVar("Command", bound=Callable[..., int])
 
-
-class Quick(NamedTuple):
-    """What stands in for a matrix, beside a MODEL.py."""
-
-    tensorflow: Sequence[str] = ()
-    memory: str | None = None
-    packages: Sequence[str] = ()
-
-    def arguments(self) -> list[str]:
-        named = {
-            "--tensorflow": self.tensorflow,
-            "--memory": [self.memory],
-            "--with": self.packages,
-        }
-        return [
-            word
-            for name, values in named.items()
-            for value in values
-            if value
-            for word in (name, value)
-        ]
-
-
-def quick_options(command: Command) -> Command:
-    with_model = "With MODEL.py:"
-    options = (
-        click.option(
-            "--with",
-            "packages",
-            multiple=True,
-            metavar="REQUIREMENT",
-            help=f"{with_model} a package that it needs. Repeatable.",
-        ),
-        click.option("--memory", metavar="SIZE", help=f"{with_model} the budget."),
-        click.option(
-            "--tensorflow",
-            multiple=True,
-            metavar="A,B",
-            help=f"{with_model} the versions to compare.",
-        ),
-    )
-    for option in options:
-        command = option(command)
-    return command
+def repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, name, multiple=True, metavar=metavar, help=f"{text} Repeatable.")
 
 
 def default_matrix() -> Path:
     return paths.MATRICES / f"{choose_device('auto').kind}.yaml"
 
 
-def chosen_matrix(
-    typed: str | None, progress: Progress | None, quick: Quick | None = None
-) -> Matrix:
-    if quick and typed and typed.endswith(".py"):
-        return quick_matrix(Path(typed), *quick)
-    if quick and any(quick):
-        raise UserError(
-            "--tensorflow, --memory and --with go with a MODEL.py. A matrix has its own."
-        )
-    if typed is not None:
-        return load_matrix(find_matrix(typed))
-    path = default_matrix()
-    if progress:
+class MatrixChoice(NamedTuple):
+    """A matrix by name, or a MODEL.py with the options that stand in for one."""
+
+    typed: str | None = None
+    tensorflow: Sequence[str] = ()
+    memory: str | None = None
+    packages: Sequence[str] = ()
+
+    def load(self, say: Callable[[str], None]) -> Matrix:
+        if self.typed and self.typed.endswith(".py"):
+            return quick_matrix(Path(self.typed), self.tensorflow, self.memory, self.packages)
+        if self.tensorflow or self.memory or self.packages:
+            flags = "--tensorflow, --memory and --with"
+            raise UserError(f"{flags} go with a MODEL.py. A matrix has its own.")
+        if self.typed is not None:
+            return load_matrix(find_matrix(self.typed))
+        path = default_matrix()
         has = "has a GPU" if path.stem == "gpu" else "has no GPU"
-        progress.say(f"No matrix given, and this machine {has}: using matrices/{path.name}.")
-    return load_matrix(path)
+        say(f"No matrix given, and this machine {has}: using matrices/{path.name}.")
+        return load_matrix(path)
+
+    def arguments(self, matrix: Matrix) -> list[str]:
+        """Those that choose the same matrix again."""
+        given = [("--tensorflow", each) for each in self.tensorflow]
+        given += [("--memory", self.memory or ""), *(("--with", each) for each in self.packages)]
+        return [self.typed or matrix.path.stem, *(w for pair in given if pair[1] for w in pair)]
+
+
+def measuring_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Those of a sweep and a bisection, which get them as a MatrixChoice and RunOptions."""
+
+    @click.argument("typed", metavar="[MATRIX | MODEL.py]", required=False)
+    @click.option("--out", type=Path, metavar="DIR", help="The run's folder. The same one resumes.")
+    @click.option("--jobs", type=click.IntRange(1), metavar="N", help="The most trials at once.")
+    @click.option(
+        "--wait",
+        type=click.FloatRange(0, 7 * 86400),
+        default=WAIT_SECONDS,
+        show_default=True,
+        metavar="SECONDS",
+        help="How long to wait for a card that is in use.",
+    )
+    @click.option(
+        "--with-source",
+        is_flag=True,
+        help="Also publish your model's source, arguments, text values and logs, once scanned.",
+    )
+    @repeatable("--tensorflow", "tensorflow", "A,B", "With MODEL.py: the versions to compare.")
+    @click.option("--memory", metavar="SIZE", help="With MODEL.py: the budget.")
+    @repeatable("--with", "packages", "REQUIREMENT", "With MODEL.py: a package that it needs.")
+    @functools.wraps(command)
+    def bundled(**given: Any) -> int:
+        choice = MatrixChoice(*map(given.pop, MatrixChoice._fields))
+        options = RunOptions(**{n: given.pop(n) for n in ("out", "jobs", "wait", "with_source")})
+        return command(choice, options, **given)
+
+    return bundled

@@ -2,23 +2,17 @@
 
 import contextlib
 import re
+import shlex
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
-from maxbatch.cli.options import (
-    Quick,
-    chosen_matrix,
-    history_option,
-    jobs_option,
-    quick_options,
-    source_option,
-    wait_option,
-)
-from maxbatch.cli.summary import bisect_commands, exit_code, gate_option, print_summary
+from maxbatch.cli.options import MatrixChoice, history_option, measuring_options, repeatable
+from maxbatch.cli.summary import exit_code, gate_option, print_summary, questions
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.engine.start import RunOptions
-from maxbatch.errors import UserError
 from maxbatch.matrix.specs import Shard
 from maxbatch.results.store import REPORT, load
 from maxbatch.sweep import SweepOptions, run_sweep
@@ -32,62 +26,34 @@ def _shard(typed: str) -> Shard:
 
 
 @click.command()
-@click.argument("typed", metavar="[MATRIX | MODEL.py]", required=False)
-@click.option("--out", type=Path, metavar="DIR", help="The run's folder. The same folder resumes.")
-@click.option(
-    "--env",
-    "environments",
-    multiple=True,
-    metavar="NAME",
-    help="Only this environment. Repeatable.",
-)
-@click.option(
-    "--model", "models", multiple=True, metavar="NAME", help="Only this model. Repeatable."
-)
+@repeatable("--env", "environments", "NAME", "Only this environment.")
+@repeatable("--model", "models", "NAME", "Only this model.")
 @click.option("--shard", type=_shard, metavar="I/N", help="Only the Ith of N parts, from 1.")
-@click.option(
-    "--against", type=Path, metavar="RUN", help="Also compare each cell with itself in RUN."
-)
+@click.option("--against", type=Path, metavar="RUN", help="Also compare each cell with RUN's.")
 @history_option
-@jobs_option
-@wait_option
-@source_option
-@quick_options
 @gate_option
-def command(
-    typed: str | None,
-    out: Path | None,
-    environments: tuple[str, ...],
-    models: tuple[str, ...],
-    shard: Shard | None,
-    against: Path | None,
-    history: Path | None,
-    jobs: int | None,
-    wait: float,
-    with_source: bool,
-    tensorflow: tuple[str, ...],
-    memory: str | None,
-    packages: tuple[str, ...],
-    gate: bool,
-) -> int:
+@measuring_options
+def command(choice: MatrixChoice, options: RunOptions, shard: Shard | None, **given: Any) -> int:
     """Measure every cell of MATRIX, compare them, and write the report."""
-    console, quick = make_console(), Quick(tensorflow, memory, packages)
+    console, sweep = make_console(), SweepOptions(replace(options, shard=shard), **given)
     with show_progress(console) as progress:
-        matrix = chosen_matrix(typed, progress, quick)
-        how = RunOptions(out, jobs, wait, with_source, shard)
-        options = SweepOptions(how, environments, models, against, history, gate)
-        folder = run_sweep(matrix, options, progress)
+        matrix = choice.load(progress.say)
+        folder = run_sweep(matrix, sweep, progress)
     run = load(folder)
     print_summary(console, run, folder / REPORT)
-    for line in bisect_commands(run, folder, [typed or matrix.path.stem, *quick.arguments()]):
+    for each in questions(run, folder):
+        words = ["--model", each.model, "--from", each.old, "--to", each.new]
+        words += ["--metric", each.metric] if each.metric != "max" else []
+        line = shlex.join(["maxbatch", "bisect", *choice.arguments(matrix), *words])
         console.print(f"To find the cause: {line}", soft_wrap=True)
-    return exit_code(console, run, gate=gate)
+    return exit_code(console, run, gate=sweep.gate)
 
 
 def environment_names(arguments: list[str], folder: Path) -> list[str]:
     """Those that a sweep with `arguments` would have; none where it would report an error."""
-    given = command.make_context("sweep", arguments, resilient_parsing=True).params
-    quick = Quick(given["tensorflow"] or (), given["memory"], given["packages"] or ())
-    with contextlib.suppress(UserError, OSError), contextlib.chdir(folder):
-        return list(chosen_matrix(given["typed"], None, quick).environments)
+    # The sweep meets any error again, and gives it its own exit code, where nox would give 1.
+    with contextlib.suppress(Exception), contextlib.chdir(folder):
+        given = command.make_context("sweep", arguments, resilient_parsing=True).params
+        choice = MatrixChoice(**{name: given[name] for name in MatrixChoice._fields if given[name]})
+        return list(choice.load(lambda _: None).environments)
     return []

@@ -21,6 +21,10 @@ def make_console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=PLAIN_WIDTH if plain else None)
 
 
+def _since(moment: float) -> str:
+    return show_seconds(time.monotonic() - moment)
+
+
 class Terminal:
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -29,9 +33,8 @@ class Terminal:
         self._lock = threading.Lock()
 
     def say(self, line: str) -> None:
-        self._console.print(
-            Text.assemble((f"[{self._since(self._began)}] ", "dim"), line), soft_wrap=True
-        )
+        text = Text.assemble((f"[{_since(self._began)}] ", "dim"), line)
+        self._console.print(text, soft_wrap=True)
 
     def update(self, task: str, state: str) -> None:
         with self._lock:
@@ -44,17 +47,13 @@ class Terminal:
         with self._lock:
             running = self._tasks.pop(task, None)
         if state:
-            self.say(f"{task}: {state}" + (f" ({self._since(running[0])})" if running else ""))
-
-    @staticmethod
-    def _since(moment: float) -> str:
-        return show_seconds(time.monotonic() - moment)
+            self.say(f"{task}: {state}" + (f" ({_since(running[0])})" if running else ""))
 
     def __rich__(self) -> Table:
         rows = Table.grid(padding=(0, 2))
         with self._lock:
             for task, (began, state) in self._tasks.items():
-                rows.add_row(Text(self._since(began), "dim"), Text(task, "bold cyan"), Text(state))
+                rows.add_row(Text(_since(began), "dim"), Text(task, "bold cyan"), Text(state))
         return rows
 
 

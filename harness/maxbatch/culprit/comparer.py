@@ -1,17 +1,33 @@
 """Tells whether a change is there: thoroughly between two environments, or quickly for a third."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from maxbatch.culprit.halving import Answer
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.group_run import Request
+from maxbatch.environments.commands import UnavailableError
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, ModelSpec, cell_id
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Attempt, Group, Subject
 from maxbatch.metrics.size.metric import LargestSize
-from maxbatch.results.format import Cell, Comparison, Environment, Outcome, Status, Trial, Verdict
+from maxbatch.results.differences import differences
+from maxbatch.results.format import (
+    Cell,
+    Change,
+    Comparison,
+    Culprit,
+    Environment,
+    Mark,
+    Outcome,
+    Status,
+    Trial,
+    Verdict,
+)
+
+# Whether a version on this side has the change.
+HAS_CHANGE = {"before": False, "after": True}
 
 
 @dataclass(frozen=True)
@@ -19,10 +35,16 @@ class ComparedPair:
     before: EnvironmentSpec
     after: EnvironmentSpec
     comparison: Comparison
+    differences: list[Change]
 
     @property
-    def differs(self) -> bool:
-        return self.comparison.verdict.is_change
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict
+
+
+class Found(NamedTuple):
+    culprit: Culprit
+    pair: ComparedPair  # the comparison that confirms it
 
 
 @dataclass
@@ -44,20 +66,25 @@ class OneSize(LargestSize):
         return {"status": Status.FAILED, "reason": reason}
 
 
-@dataclass
 class EnvironmentComparer:
-    engine: Engine
-    model: ModelSpec  # it measures one metric
-
-    def __post_init__(self) -> None:
-        self.metric, self.run = self.model.measure[0], self.engine.run
-        self.pool = self.engine.environments
+    def __init__(self, engine: Engine, model: ModelSpec) -> None:
+        self.engine, self.run, self.pool = engine, engine.run, engine.environments
+        self.model, self.metric = model, METRICS[model.measure[0]]
+        self.say = self.pool.progress.say
 
     def cell(self, spec: EnvironmentSpec) -> Cell:
         return self.engine.cells[cell_id(self.model.name, spec.name)]
 
-    def record(self, spec: EnvironmentSpec) -> Environment:
-        return self.pool.records[spec.name]
+    def install(self, *specs: EnvironmentSpec) -> list[Environment]:
+        self.pool.install_all(specs)
+        for spec in specs:
+            if problem := self.pool.records[spec.name].problem:
+                raise UnavailableError(f"{spec.name} is unavailable: {problem}")
+        return [self.pool.records[spec.name] for spec in specs]
+
+    def uninstall(self, mark: Mark | None) -> None:
+        if mark and mark.cell:
+            self.pool.release(self.engine.cells[mark.cell].environment)
 
     def compare(
         self, before: EnvironmentSpec, after: EnvironmentSpec, like: ComparedPair | None = None
@@ -71,39 +98,61 @@ class EnvironmentComparer:
         (comparison,) = self.engine.compare(request)
         # What the ends were measured with, every version between them is.
         self.engine.meters.asked = self.cell(before).meter
-        if self.metric != "max" and (result := getattr(self.cell(before), self.metric)):
-            self.model = replace(self.model, size=result.size)
-        return ComparedPair(before, after, comparison)
+        if size := getattr(getattr(self.cell(before), self.metric.name), "size", None):
+            self.model = replace(self.model, size=size)
+        records = self.pool.records[before.name], self.pool.records[after.name]
+        return ComparedPair(before, after, comparison, differences(*records))
 
-    def matches_new_side(self, spec: EnvironmentSpec, pair: ComparedPair) -> tuple[Answer, str]:
-        """Where that cannot be told, also why."""
-        whole = pair.comparison
-        if whole.witness:
-            return self._at_witness(spec, pair, OneSize(whole.witness))
-        found = self.compare(pair.before, spec).comparison
-        if found.verdict is Verdict.NOT_COMPARABLE or (
-            found.verdict is Verdict.INCONCLUSIVE and found.change is None
-        ):
-            return None, self.cell(spec).reason or found.reason
-        if whole.change is None:
-            return found.verdict is whole.verdict, ""
-        return share_of_change(found, whole) >= 0.5, ""
+    def found(self, pair: ComparedPair, changes: list[Change], moved: list[Change]) -> Found:
+        culprit = Culprit(
+            changes=changes,
+            moved=moved,
+            direction="regression" if pair.verdict is Verdict.REGRESSION else "improvement",
+            model=self.model.name,
+            metric=self.metric.name,
+            change=pair.comparison.change,
+        )
+        return Found(culprit, pair)
 
-    def _at_witness(
-        self, spec: EnvironmentSpec, pair: ComparedPair, witness: OneSize
-    ) -> tuple[Answer, str]:
+    def side_of(self, label: str, make: Callable[[], EnvironmentSpec], pair: ComparedPair) -> Mark:
+        """Which end of the pair an environment resembles, or why that cannot be told."""
+        mark = Mark(label=label, side="skipped")
+        try:
+            if (spec := make()) in (pair.before, pair.after):
+                return Mark(label=label, side="after" if spec == pair.after else "before")
+            mark.cell = cell_id(self.model.name, spec.name)
+            mark.side = "after" if self._matches_new_side(spec, pair) else "before"
+        except UnavailableError as error:
+            mark.reason = error.summary
+            self.say(f"{label} is skipped")
+        return mark
+
+    def _matches_new_side(self, spec: EnvironmentSpec, pair: ComparedPair) -> bool:
+        if pair.comparison.witness:
+            runs_out = self._runs_out(spec, OneSize(pair.comparison.witness))
+            if (unseen := self.cell(spec).outside_pool) and not self.cell(pair.before).outside_pool:
+                raise UnavailableError(f"The meter of the ends cannot see it: {unseen}.")
+            return runs_out == (pair.verdict is Verdict.REGRESSION)
+        part = self.compare(pair.before, spec)
+        is_unknown = part.verdict is Verdict.INCONCLUSIVE and part.comparison.change is None
+        if is_unknown or part.verdict is Verdict.NOT_COMPARABLE:
+            raise UnavailableError(self.cell(spec).reason or part.comparison.reason)
+        if pair.comparison.change is None:
+            return part.verdict is pair.verdict
+        return share_of_change(part, pair) >= 0.5
+
+    def _runs_out(self, spec: EnvironmentSpec, witness: OneSize) -> bool:
         self.engine.compare(Request([CellSpec(spec, self.model)], [], [witness]))
         trial = witness.trial(cell := self.cell(spec))
         if not trial or trial.outcome not in (Outcome.FIT, Outcome.OOM):
-            return None, cell.reason
-        self.pool.progress.say(f"{cell.id}: {trial.size}: {trial.outcome}")
-        if cell.outside_pool and not self.cell(pair.before).outside_pool:
-            return None, f"The meter of the ends cannot see it: {cell.outside_pool}."
-        return (trial.outcome is Outcome.OOM) == (pair.comparison.verdict is Verdict.REGRESSION), ""
+            raise UnavailableError(cell.reason)
+        self.say(f"{cell.id}: {trial.size}: {trial.outcome}")
+        return trial.outcome is Outcome.OOM
 
 
-def share_of_change(part: Comparison, whole: Comparison) -> float:
+def share_of_change(part: ComparedPair, whole: ComparedPair) -> float:
     """How much of the whole change the part is, on a scale where changes in a row add up."""
-    if part.change is None or not whole.change or min(part.change, whole.change) <= -1:
+    some, total = part.comparison.change, whole.comparison.change
+    if some is None or not total or min(some, total) <= -1:
         return 1
-    return math.log1p(part.change) / math.log1p(whole.change)
+    return math.log1p(some) / math.log1p(total)

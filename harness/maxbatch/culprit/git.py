@@ -11,14 +11,7 @@ from maxbatch.errors import UserError
 from maxbatch.locks import lock
 from maxbatch.results.digest import private_digest
 
-
-def _git(*arguments: str | Path, folder: Path | None = None) -> str:
-    # A hook or a CI job may have aimed git at some other repository.
-    aimed = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    variables = {name: value for name, value in os.environ.items() if name not in aimed}
-    return run(
-        ["git", *arguments], variables=variables | {"GIT_TERMINAL_PROMPT": "0"}, folder=folder
-    )
+_REFS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/upstream"
 
 
 class Clone:
@@ -29,55 +22,39 @@ class Clone:
         self._folder = paths.cache() / "clones" / private_digest(self.url)
         with lock(self._folder.with_suffix(".lock")):
             try:
-                if not (self._folder / "HEAD").exists():
-                    _git("init", "--quiet", "--bare", self._folder)
+                self._folder.mkdir(exist_ok=True)
+                self._git("init", "--quiet", "--bare")
                 # The address is never written into the clone, since it may hold a password.
-                refs = (
-                    "+refs/heads/*:refs/heads/*",
-                    "+refs/tags/*:refs/tags/*",
-                    "+HEAD:refs/upstream",
-                )
-                _git(
-                    "fetch",
-                    "--quiet",
-                    "--prune",
-                    "--no-write-fetch-head",
-                    "--",
-                    self.url,
-                    *refs,
-                    folder=self._folder,
-                )
-                _git("symbolic-ref", "HEAD", "refs/upstream", folder=self._folder)
+                self._git("fetch", "-q", "--prune", "--no-write-fetch-head", "--", self.url, *_REFS)
+                self._git("symbolic-ref", "HEAD", "refs/upstream")
             except UnavailableError as error:
                 reason = error.detail.replace(self.url, "it")  # the address may hold a password
                 raise UserError(f"--git: cannot fetch the repository: {reason}") from None
 
     def find(self, name: str) -> str | None:
         """The commit of a ref, or of a version's tag."""
-        tags = (
-            f"refs/tags/{prefix}{name}"
-            for prefix in ("v", "", f"{self._package}-", f"{self._package}-v")
-        )
-        for ref in (*tags, name):
+        prefixes = "v", "", f"{self._package}-", f"{self._package}-v"
+        for ref in (*(f"refs/tags/{prefix}{name}" for prefix in prefixes), name):
             with contextlib.suppress(UnavailableError):
-                return self._ask(
-                    "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
-                ).strip()
+                return self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         return None
 
-    def between(self, near: str, far: str) -> list[str]:
-        """From `near` to `far`, both included, whichever is the older."""
-        if forward := self._ask(
-            "rev-list", "--first-parent", "--reverse", f"{near}..{far}"
-        ).split():
-            return [near, *forward]
-        return [*self._ask("rev-list", "--first-parent", f"{far}..{near}").split(), far]
+    def commit(self, name: str) -> str:
+        if commit := self.find(name):
+            return commit
+        raise UserError(f"'{name}' is neither a release on the index nor a commit or tag in --git.")
+
+    def between(self, old: str, new: str) -> list[str]:
+        """From `old` to `new`, both included, whichever was made first."""
+        if forward := self._git("rev-list", "--first-parent", "--reverse", f"{old}..{new}"):
+            return [old, *forward.split()]
+        return [*self._git("rev-list", "--first-parent", f"{new}..{old}").split(), new]
 
     def newer(self, one: str, other: str) -> str:
-        return other if self._ask("rev-list", "-1", f"{one}..{other}") else one
+        return other if self._git("rev-list", "-1", f"{one}..{other}") else one
 
     def subject(self, commit: str) -> str:
-        return self._ask("log", "-1", "--format=%s", commit).strip()
+        return self._git("log", "-1", "--format=%s", commit)
 
     def requirement(self, commit: str) -> str:
         return f"{self._package} @ git+{self._folder.as_uri()}@{commit}"
@@ -86,8 +63,12 @@ class Clone:
         hosted = self.url.startswith(("https://github.com/", "https://gitlab.com/"))
         return f"{self.url.rstrip('/').removesuffix('.git')}/commit/{commit}" if hosted else ""
 
-    def _ask(self, *arguments: str) -> str:
-        return _git(*arguments, folder=self._folder)
+    def _git(self, *arguments: str) -> str:
+        # A hook or a CI job may have aimed git at some other repository.
+        aimed = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        variables = {name: value for name, value in os.environ.items() if name not in aimed}
+        variables["GIT_TERMINAL_PROMPT"] = "0"
+        return run(["git", *arguments], variables=variables, folder=self._folder).strip()
 
 
 def forget_clones() -> None:

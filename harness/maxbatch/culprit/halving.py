@@ -1,25 +1,17 @@
 """Finds where an answer changes, when some answers cannot be had."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 # Whether the change is present. None where that cannot be told.
 Answer = bool | None
 
 
-@dataclass(frozen=True)
-class Boundary:
-    """Everything between the two was skipped."""
-
-    before: int
-    after: int
-
-
 def find_boundary(
     count: int, ask: Callable[[int, int], Answer], *, gallop: bool = False
-) -> Boundary:
+) -> tuple[int, int]:
     """The change is absent at 0 and present at `count - 1`, and neither is asked about.
 
+    Returns the last position without it and the first with it. All between them were skipped.
     `ask` gets a position, and about how many more it will get. `gallop` expects an early boundary.
     """
     low, high = 0, count - 1
@@ -28,15 +20,15 @@ def find_boundary(
         middle = (low + high) / 2
         aim = min(2 * low or 1, middle) if gallop and high == count - 1 else middle
         # Broken versions come in runs, so after a skip the next try is well away from it.
-        near = sum(low < position < high for position in skipped)
-        aim += (-1) ** near * (high - low) * min(near, 3) / 8
+        skips = sum(low < position < high for position in skipped)
+        aim += (-1) ** skips * (high - low) * min(skips, 3) / 8
         position = min(untried, key=lambda each: abs(each - aim))
         answer = ask(position, len(untried).bit_length())
         if answer is None:
             skipped.add(position)
         else:
             low, high = (low, position) if answer else (position, high)
-    return Boundary(low, high)
+    return low, high
 
 
 def smallest_set(count: int, ask: Callable[[Sequence[int], int], Answer]) -> list[int]:
@@ -51,8 +43,8 @@ def smallest_set(count: int, ask: Callable[[Sequence[int], int], Answer]) -> lis
         return ask([*range(length), *needed], left + 1)
 
     while rest and not (needed and ask(needed, rest.bit_length())):
-        found = find_boundary(rest + 1, with_the_first, gallop=True)
-        needed, rest = [*range(found.before, found.after), *needed], found.before
+        rest, end = find_boundary(rest + 1, with_the_first, gallop=True)
+        needed = [*range(rest, end), *needed]
     # A member that a broken mixture brought in may be a bystander.
     for member in list(needed) if len(needed) > 1 else ():
         without = [each for each in needed if each != member]

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
+from packaging.utils import canonicalize_name
+
+from maxbatch.culprit import Question
 from maxbatch.culprit.comparer import EnvironmentComparer
-from maxbatch.environments import tensorflow
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.install import take_inventory
 from maxbatch.environments.locked import parse_lock
@@ -14,30 +17,59 @@ from maxbatch.environments.pythons import wanted_python
 from maxbatch.environments.relock import relock_with_changes, top_packages
 from maxbatch.environments.resolve import Resolver
 from maxbatch.errors import UserError, suggest
-from maxbatch.matrix.specs import EnvironmentSpec, Matrix, Pin, choose
+from maxbatch.frameworks import FRAMEWORKS
+from maxbatch.matrix.specs import EnvironmentSpec, Matrix, ModelSpec, Pin, choose
+from maxbatch.matrix.values import is_version
 from maxbatch.publish.rebuild import spec_from_record
 from maxbatch.results.store import load
 
-
-def one_of(kind: str, name: str, names: dict[str, None]) -> str:
-    if len(names) > 1:
-        raise UserError(f"'{name}' is several {kind}s. {suggest('', names)}")
-    return next(iter(names))
+Spec = TypeVar("Spec", EnvironmentSpec, ModelSpec)
+_FAMILIES = [("keras", "keras-nightly"), *(each.distributions for each in FRAMEWORKS.values())]
 
 
-def find_endpoint(matrix: Matrix, typed: str) -> EnvironmentSpec:
+def family(package: str) -> tuple[str, ...]:
+    """The distributions that install the same module. The first is its everyday name."""
+    return next((names for names in _FAMILIES if package in names), (package,))
+
+
+def only_one(kind: str, typed: str, specs: dict[str, Spec]) -> Spec:
+    if len(names := list(choose(kind, [typed], specs.values()))) > 1:
+        raise UserError(f"'{typed}' is several {kind}s. {suggest('', names)}")
+    return specs[names[0]]
+
+
+def find_endpoints(matrix: Matrix, question: Question) -> list[EnvironmentSpec]:
+    """Both ends, or for one package the environment from which both are made."""
+    if not question.package:
+        old, new = _endpoint(matrix, question.old), _endpoint(matrix, question.new)
+        if old == new:
+            raise UserError("--from and --to name the same environment.")
+        return [old, replace(new, name=f"{new.name} (to)") if old.name == new.name else new]
+    spec = _endpoint(matrix, str(question.environment))
+    package = family(canonicalize_name(question.package))[0]
+    if question.git:  # the ends may be commits, which only the clone and the index can tell
+        return [replace(spec, pins=tuple(p for p in spec.pins if p.name != package or p.version))]
+    for typed in (question.old, question.new):
+        if not is_version(typed):
+            raise UserError(f"'{typed}' is not a version. For a commit, add --git URL.")
+    if spec.user_managed or spec.lock:
+        return [spec]
+    # With its pin replaced, the entry has the dependencies of that release's day.
+    name, pin = f"{package} {question.old}", Pin(package, version=question.old.lstrip("vV"))
+    pins = (*(each for each in spec.pins if each.name != package), pin)
+    python = wanted_python(spec) if spec.python or package != "tensorflow" else None
+    return [replace(spec, name=name, family=name, pins=pins, python=python)]
+
+
+def _endpoint(matrix: Matrix, typed: str) -> EnvironmentSpec:
     """An environment of the matrix, or RUN:ENV for one as a stored run had it."""
-    splits = [(typed[:at], typed[at + 1 :]) for at, letter in enumerate(typed) if letter == ":"]
-    stored = [(Path(path), name) for path, name in splits if Path(path).exists()]
-    if stored and typed not in matrix.environments:
-        return _from_run(matrix, *stored[0])
-    if splits and typed not in matrix.environments:
-        raise UserError(
-            f"'{typed}' is no environment of the matrix, and there is no run at {splits[0][0]}."
-        )
-    return matrix.environments[
-        one_of("environment", typed, choose("environment", [typed], matrix.environments.values()))
-    ]
+    if typed in matrix.environments or ":" not in typed:
+        return only_one("environment", typed, matrix.environments)
+    for at, letter in enumerate(typed):
+        if letter == ":" and Path(typed[:at]).exists():
+            return _from_run(matrix, Path(typed[:at]), typed[at + 1 :])
+    path = typed.partition(":")[0]
+    raise UserError(f"'{typed}' is no environment of the matrix, and there is no run at {path}.")
 
 
 def _from_run(matrix: Matrix, path: Path, name: str) -> EnvironmentSpec:
@@ -52,44 +84,19 @@ def _from_run(matrix: Matrix, path: Path, name: str) -> EnvironmentSpec:
     label = f"{plain} of {run.earlier.get(earlier, run).started:%Y-%m-%d %H:%M:%S}"
     try:
         spec = spec_from_record(label, record, matrix, today)
-        if (
-            today
-            and today.interpreter
-            and take_inventory(today.interpreter).packages == record.packages
-        ):
-            return replace(spec, interpreter=today.interpreter, lock=None)  # no index may have them
+        python = today.interpreter if today else None
+        if python and take_inventory(python).packages == record.packages:
+            return replace(spec, interpreter=python, lock=None)  # no index may have them
     except UnavailableError as error:
         raise UserError(f"{path}:{name}: {error}") from None
     return spec
-
-
-def pinned(spec: EnvironmentSpec, pin: Pin, label: str) -> EnvironmentSpec:
-    """The same entry with one pin replaced, and so with the dependencies of that day."""
-    name = f"{pin.name} {label}"
-    pins = (*(each for each in spec.pins if each.name != pin.name), pin)
-    python = wanted_python(spec) if spec.python or pin.name != "tensorflow" else None
-    return replace(spec, name=name, family=name, pins=pins, python=python)
-
-
-KERAS = ("keras", "keras-nightly")
-
-
-def family(package: str) -> tuple[str, ...]:
-    """The distributions that install the same module. The first is its everyday name."""
-    return next(
-        (names for names in (tensorflow.DISTRIBUTIONS, KERAS) if package in names), (package,)
-    )
 
 
 class BaseEnvironment:
     """An installed environment, from which others differ as little as they can."""
 
     def __init__(self, comparer: EnvironmentComparer, spec: EnvironmentSpec) -> None:
-        pool = comparer.pool
-        pool.install_all([spec])
-        self.record = comparer.record(spec)
-        if self.record.problem:
-            raise UnavailableError(f"{spec.name} is unavailable: {self.record.problem}")
+        pool, (self.record,) = comparer.pool, comparer.install(spec)
         self.lines = tuple(package.line for package in parse_lock(self.record.lock))
         self._tops = top_packages(pool.runners[spec.name].installed.python)
         self._resolver = Resolver(pool.matrix.folder, pool.device.kind, pool.today)
@@ -113,11 +120,3 @@ class BaseEnvironment:
     ) -> EnvironmentSpec:
         """`spec` is `self.spec`, with whatever else is to differ. Raises UnavailableError."""
         return relock_with_changes(self._resolver, spec, self._tops, moves, as_of, second_choice)
-
-    def at(
-        self, package: str, label: str, requirement: str, as_of: datetime | None
-    ) -> EnvironmentSpec:
-        """With one package at another version, under whichever name that is published."""
-        moves = {**dict.fromkeys(family(package)), package: requirement}
-        name = f"{package} {label}"
-        return self.moved(replace(self.spec, name=name, family=name), moves, as_of)

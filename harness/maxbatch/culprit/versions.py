@@ -1,20 +1,25 @@
 """Narrows one package's change: to a release, then a nightly, then a commit."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from packaging.version import Version
 
-from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer
+from maxbatch.culprit import Question
+from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer, Found
 from maxbatch.culprit.git import Clone
 from maxbatch.culprit.variants import BaseEnvironment, family
-from maxbatch.culprit.version_range import ConfirmedChange, VersionRange
+from maxbatch.culprit.version_range import ConfirmedChange, Make, confirmed_changes
+from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.listing import list_releases
 from maxbatch.environments.resolve import SETTLING_TIME
 from maxbatch.matrix.specs import EnvironmentSpec
-from maxbatch.results.differences import differences
-from maxbatch.results.format import Change, Culprit, Verdict, Window
+from maxbatch.matrix.values import is_version
+from maxbatch.publish.scan import safe_to_show
+from maxbatch.results.format import Change, Culprit, Window
 
 SHORT = 12  # characters of a commit's name
 # The nightly builds of a package, and the repository that they are made from.
@@ -24,196 +29,144 @@ NIGHTLIES = {
 }
 
 
-def new_culprit(
-    comparer: EnvironmentComparer, compared: ComparedPair, changes: list[Change]
-) -> Culprit:
-    return Culprit(
-        changes=changes,
-        direction="regression"
-        if compared.comparison.verdict is Verdict.REGRESSION
-        else "improvement",
-        model=comparer.model.name,
-        metric=comparer.metric,
-        change=compared.comparison.change,
-    )
-
-
-@dataclass(frozen=True)
-class Depth:
-    pre: bool = False
-    nightlies: bool = False
-    git: str | None = None
-
-
 class Versions:
     """`package` is the name under which the base has it, such as tensorflow-cpu."""
 
     def __init__(
-        self, comparer: EnvironmentComparer, base: BaseEnvironment, package: str, depth: Depth
+        self, comparer: EnvironmentComparer, base: BaseEnvironment, package: str, question: Question
     ) -> None:
-        self._comparer, self._base, self._package, self._depth = comparer, base, package, depth
-        self._folder, self.name = comparer.pool.matrix.folder, family(package)[0]
-        self._listings: dict[str, dict[Version, datetime | None]] = {}
-        self.clone = Clone(depth.git, self.name) if depth.git else None
+        self._comparer, self._base, self._question = comparer, base, question
+        self._package, self._name = package, family(package)[0]
+        self.listed = functools.cache(lambda name: list_releases(name, comparer.pool.matrix.folder))
+        if question.git:
+            self.clone = Clone(question.git, self._name)
 
-    def listed(self, package: str) -> dict[Version, datetime | None]:
-        if package not in self._listings:
-            self._listings[package] = list_releases(package, self._folder)
-        return self._listings[package]
+    def find_release(self, typed: str) -> str | None:
+        """As in a matrix, a version of one or two parts stands for its newest patch."""
+        if not is_version(typed):
+            return None
+        with contextlib.suppress(*([UnavailableError] if self._question.git else [])):
+            wanted, listed = Version(typed), self.listed(self._package)
+            found, parts = [v for v in listed if v == wanted], wanted.release
+            if len(parts) < 3 and not wanted.is_prerelease:
+                found += [
+                    v for v in listed if v.release[: len(parts)] == parts and not v.is_prerelease
+                ]
+            return str(found[-1]) if found else None
+        return None
 
     def release(self, version: str, package: str | None = None) -> EnvironmentSpec:
         package = package or self._package
         date = self.listed(package).get(Version(version))
-        return self._base.at(
-            package, version, f"{package}=={version}", date and date + SETTLING_TIME
-        )
+        return self._at(package, version, f"{package}=={version}", date and date + SETTLING_TIME)
 
     def commit(self, commit: str) -> EnvironmentSpec:
-        assert self.clone is not None
-        whole = str(self.clone.find(commit))
-        return self._base.at(self.name, whole[:SHORT], self.clone.requirement(whole), None)
+        whole = self.clone.commit(commit)
+        return self._at(self._name, whole[:SHORT], self.clone.requirement(whole), None)
 
-    def by_release(
-        self, compared: ComparedPair, old: str, new: str
-    ) -> Iterator[tuple[Culprit, ComparedPair]]:
-        ends = Version(old), Version(new)
+    def _at(self, package: str, label: str, line: str, as_of: datetime | None) -> EnvironmentSpec:
+        """The base with the package at another version, under whichever name that is published."""
+        name, moves = f"{package} {label}", {**dict.fromkeys(family(package)), package: line}
+        return self._base.moved(replace(self._base.spec, name=name, family=name), moves, as_of)
+
+    def by_release(self, whole: ComparedPair, old: str, new: str) -> Iterator[Found]:
+        low, high = sorted([Version(old), Version(new)])
         # Between two nightlies, the builds in between are what there is to try.
-        pre = self._depth.pre or "nightly" in self._package
-        inner = [
-            v
-            for v in self.listed(self._package)
-            if min(ends) < v < max(ends) and (pre or not v.is_prerelease)
-        ]
-        labels = [old, *map(str, sorted(inner, reverse=ends[0] > ends[1])), new]
-        for step in VersionRange(
-            self._comparer, f"Releases of {self.name}", labels, compared, self.release
-        ).steps():
-            culprit = self._culprit(step)
-            if "nightly" in self._package:
-                culprit.nightly = self._window(step)
-            elif self._depth.nightlies:
-                self._by_nightly(culprit, step)
-            if self.clone:
-                self._on_to_commits(culprit, step)
-            yield culprit, step.compared
-
-    def by_commit(
-        self, compared: ComparedPair, old: str, new: str
-    ) -> Iterator[tuple[Culprit, ComparedPair]]:
-        assert self.clone is not None
-        labels = [commit[:SHORT] for commit in self.clone.between(old, new)]
-        for step in VersionRange(
-            self._comparer, f"Commits of {self.name}", labels, compared, self.commit
-        ).steps():
-            culprit = self._culprit(step)
-            self._name_commit(culprit, step)
-            yield culprit, step.compared
-
-    def _culprit(self, step: ConfirmedChange) -> Culprit:
-        change = Change(kind="package", name=self.name, before=step.ends[0], after=step.ends[1])
-        culprit = new_culprit(self._comparer, step.compared, [change])
-        culprit.skipped = step.skipped
-        records = (
-            self._comparer.record(end) for end in (step.compared.before, step.compared.after)
+        pre = self._question.pre or "nightly" in self._package
+        inner = [v for v in self.listed(self._package) if low < v < high]
+        inner = sorted(
+            (v for v in inner if pre or not v.is_prerelease), reverse=low != Version(old)
         )
-        culprit.moved = [
-            each for each in differences(*records) if each.name not in family(self.name)
-        ]
-        return culprit
+        title, labels = f"Releases of {self._name}", [old, *map(str, inner), new]
+        for step in confirmed_changes(self._comparer, title, labels, whole, self.release):
+            found = self._found(step)
+            if "nightly" in self._package:
+                found.culprit.nightly = self._window(step)
+            elif self._question.nightlies:
+                self._on_to_nightlies(found.culprit, step)
+            if self._question.git:
+                self._on_to_commits(found.culprit, step)
+            yield found
+
+    def by_commit(self, whole: ComparedPair, old: str, new: str) -> Iterator[Found]:
+        title, labels = (
+            f"Commits of {self._name}",
+            [c[:SHORT] for c in self.clone.between(old, new)],
+        )
+        for step in confirmed_changes(self._comparer, title, labels, whole, self.commit):
+            found = self._found(step)
+            self._name_commit(found.culprit, step)
+            yield found
+
+    def _found(self, step: ConfirmedChange) -> Found:
+        change = Change(kind="package", name=self._name, before=step.old, after=step.new)
+        moved = [each for each in step.pair.differences if each.name not in family(self._name)]
+        found = self._comparer.found(step.pair, [change], moved)
+        found.culprit.skipped = step.skipped
+        return found
 
     def _inside(
-        self,
-        culprit: Culprit,
-        step: ConfirmedChange,
-        title: str,
-        labels: list[str],
-        make: Callable[[str], EnvironmentSpec],
+        self, culprit: Culprit, step: ConfirmedChange, kind: str, labels: list[str], make: Make
     ) -> ConfirmedChange | None:
-        """The largest step on a finer line, whose ends are the two releases."""
-        labels = [step.ends[0], *labels, step.ends[1]]
-        found = VersionRange(self._comparer, title, labels, step.compared, make).steps()
-        alike = [
-            s for s in found if s.compared.comparison.verdict is step.compared.comparison.verdict
-        ]
-        largest = max(
-            alike, key=lambda each: abs(each.compared.comparison.change or 1), default=None
-        )
-        if others := [" -> ".join(each.ends) for each in found if each is not largest]:
+        """The largest step among finer versions, unless it is between one of them and a release."""
+        title, every = f"{kind} of {self._name}", [step.old, *labels, step.new]
+        steps = confirmed_changes(self._comparer, title, every, step.pair, make)
+        alike = [each for each in steps if each.pair.verdict is step.pair.verdict]
+        largest = max(alike, key=lambda each: abs(each.pair.comparison.change or 1), default=None)
+        if others := [f"{each.old} -> {each.new}" for each in steps if each is not largest]:
             culprit.notes.append(f"{title} also changed it at: {', '.join(others)}.")
-        return largest
+        return largest if largest and largest.old != step.old and largest.new != step.new else None
 
-    def _by_nightly(self, culprit: Culprit, step: ConfirmedChange) -> None:
-        if self.name not in NIGHTLIES:
-            culprit.notes.append(
-                f"Only keras and tensorflow have nightlies, and this is {self.name}."
-            )
-            return
-        package, ends = NIGHTLIES[self.name][0], [Version(end) for end in step.ends]
+    def _on_to_nightlies(self, culprit: Culprit, step: ConfirmedChange) -> None:
+        note = culprit.notes.append
+        if self._name not in NIGHTLIES:
+            return note(f"Only {' and '.join(NIGHTLIES)} have nightlies, and this is {self._name}.")
+        package, ends = NIGHTLIES[self._name][0], (Version(step.old), Version(step.new))
         # A release is cut from a branch, and the main line may bear either number meanwhile.
         low, high = min(ends).release[:2], max(ends).release[:2]
         builds = [v for v in self.listed(package) if v.dev and low <= v.release[:2] <= high]
         builds.sort(key=lambda build: str(build.dev), reverse=ends[0] > ends[1])
-        title = f"Nightlies of {self.name}"
-        found = self._inside(
-            culprit, step, title, list(map(str, builds)), lambda v: self.release(v, package)
-        )
-        if found and found.first > 0 and found.last <= len(builds):
-            culprit.nightly = self._window(found)
-            culprit.notes += (
-                [f"These nightlies were skipped: {', '.join(found.skipped)}."]
-                if found.skipped
-                else []
-            )
-        else:
-            culprit.notes.append(
-                f"It is not between any two of the {len(builds)} nightlies that are listed."
-            )
+        make = functools.partial(self.release, package=package)
+        if not (inner := self._inside(culprit, step, "Nightlies", list(map(str, builds)), make)):
+            return note(f"It is not between any two of the {len(builds)} listed nightlies.")
+        culprit.nightly = self._window(inner)
+        if inner.skipped:
+            note(f"These nightlies were skipped: {', '.join(inner.skipped)}.")
 
     def _window(self, step: ConfirmedChange) -> Window:
-        repository = NIGHTLIES[self.name][1] if self.name in NIGHTLIES else ""
-        pairs = sorted(
-            zip(step.ends, (step.compared.before, step.compared.after), strict=True),
-            key=lambda p: str(Version(p[0]).dev),
+        link, (_, repository) = "", NIGHTLIES.get(self._name, ("", ""))
+        records = (
+            self._comparer.pool.records[end.name] for end in (step.pair.before, step.pair.after)
         )
-        commits = [self._comparer.record(spec).facts.get("commit") for _, spec in pairs]
-        link = ""
-        if self.name == "tensorflow" and all(commits):  # Keras records none
-            link = f"{repository}/compare/{commits[0]}...{commits[1]}"
-        elif repository and all(len(str(Version(label).dev)) >= 8 for label, _ in pairs):
-            since, until = (
-                datetime.fromisoformat(str(Version(label).dev)[:8]) for label, _ in pairs
-            )
+        stamps = [str(Version(label).dev) for label in (step.old, step.new)]
+        commits = [record.facts.get("commit") for record in records]
+        if self._name == "tensorflow" and all(commits):  # Keras records none
+            first, last = reversed(commits) if stamps[0] > stamps[1] else commits
+            link = f"{repository}/compare/{first}...{last}"
+        elif repository and all(len(stamp) >= 8 for stamp in stamps):
+            since, until = sorted(datetime.fromisoformat(stamp[:8]) for stamp in stamps)
             days = f"since={since - timedelta(1):%Y-%m-%d}&until={until:%Y-%m-%d}"
             link = f"{repository}/commits/master?{days}"
-        return Window(before=step.ends[0], after=step.ends[1], link=link)
+        return Window(before=step.old, after=step.new, link=link)
 
     def _on_to_commits(self, culprit: Culprit, step: ConfirmedChange) -> None:
-        assert self.clone is not None
-        old, new = map(self.clone.find, step.ends)
+        old, new, note = self.clone.find(step.old), self.clone.find(step.new), culprit.notes.append
         if not (old and new):
-            culprit.notes.append(
-                f"--git has no tag for {step.ends[bool(old)]}. Give commits as the ends."
-            )
-            return
+            untagged = step.new if old else step.old
+            return note(f"--git has no tag for {untagged}. Give commits as the ends.")
         labels = [commit[:SHORT] for commit in self.clone.between(old, new)]
-        found = self._inside(culprit, step, f"Commits of {self.name}", labels, self.commit)
-        if found and found.first > 0 and found.last <= len(labels):
-            self._name_commit(culprit, found)
-        else:
-            culprit.notes.append(
-                "No commit carries the change. It may lie in how the releases were built."
-            )
+        if not (inner := self._inside(culprit, step, "Commits", labels, self.commit)):
+            return note("No commit carries the change. It may lie in how the releases were built.")
+        self._name_commit(culprit, inner)
 
     def _name_commit(self, culprit: Culprit, step: ConfirmedChange) -> None:
-        clone = self.clone
-        assert clone is not None
-        newer = clone.newer(*(str(clone.find(end)) for end in step.ends))
+        clone, matrix = self.clone, self._comparer.pool.matrix
+        newer = clone.newer(clone.commit(step.old), clone.commit(step.new))
         if step.skipped:
-            suspects = ", ".join([*step.skipped, newer[:SHORT]])
-            culprit.notes.append(
-                f"It is one of these commits, of which only the last builds: {suspects}."
-            )
-        else:
-            culprit.commit, culprit.link = newer, clone.link(newer)
-            culprit.subject = clone.subject(newer)
-            self._comparer.pool.progress.say(f"{newer[:SHORT]}: {culprit.subject}")
+            names = ", ".join([*step.skipped, newer[:SHORT]])
+            note = f"It is one of these commits, of which only the last builds: {names}."
+            return culprit.notes.append(note)
+        culprit.commit, culprit.link = newer, clone.link(newer)
+        culprit.subject = clone.subject(newer)
+        # The public files lack the subject without --with-source, so the terminal gives it.
+        self._comparer.say(f"{newer[:SHORT]}: {safe_to_show(culprit.subject, matrix)}")

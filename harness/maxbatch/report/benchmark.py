@@ -2,21 +2,16 @@
 
 import json
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from maxbatch.metrics.step_time import stats
 from maxbatch.results.format import Cell, Run
-from maxbatch.results.store import write_whole
-
-BENCHMARK = "benchmark.json"
 
 
-def write_benchmark(run: Run, folder: Path) -> None:
-    benchmarks = [_benchmark(cell) for cell in run.cells if cell.step_seconds()]
-    if not benchmarks:
-        (folder / BENCHMARK).unlink(missing_ok=True)
-        return
+def benchmark_file(run: Run) -> dict[str, str]:
+    """Its text by its name, or nothing if no cell was timed."""
+    if not (benchmarks := [_benchmark(cell) for cell in run.cells if cell.step_seconds()]):
+        return {}
     document = {
         "machine_info": run.machine.model_dump(),
         "maxbatch": run.maxbatch,
@@ -25,7 +20,7 @@ def write_benchmark(run: Run, folder: Path) -> None:
         "datetime": run.started.isoformat(),
         "version": version("pytest-benchmark"),
     }
-    write_whole(folder / BENCHMARK, json.dumps(document, indent=1) + "\n")
+    return {"benchmark.json": json.dumps(document, indent=1) + "\n"}
 
 
 def _benchmark(cell: Cell) -> dict[str, Any]:

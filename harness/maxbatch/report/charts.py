@@ -1,9 +1,8 @@
 """Inline SVG, drawn by pygal and coloured by the page's own style sheet."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import pygal
@@ -16,17 +15,20 @@ from maxbatch.results.format import Cell, Trend
 from maxbatch.units import MIB, show_bytes
 
 Cells = Mapping[str, Cell]  # by label
-Series = tuple[list[tuple[float, float]], str, dict[str, Any]]  # points, classes, options
+Trends = Mapping[str, list[Trend]]  # by cell id
+Points = list[tuple[float, float]]
+Series = tuple[Points, str, dict[str, Any]]  # points, classes, pygal's options
 
 COLOURS = 8
 _STYLE = pygal.style.Style(label_font_size=12, major_label_font_size=12, title_font_size=12)
-_COMMON = {"js": [], "css": [], "show_legend": False, "width": 480, "margin": 12, "max_scale": 6}
+_BARE = {"js": [], "css": [], "show_legend": False, "style": _STYLE}
+_COMMON = {**_BARE, "width": 480, "margin": 12, "max_scale": 6}
+_LINE, _DOTTED, _RINGS = {"show_dots": False}, {"dots_size": 3}, {"stroke": False, "dots_size": 5}
 
 etree.to_etree()  # the same output with and without lxml
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(NamedTuple):
     svg: Markup
     caption: str = ""
     needs_legend: bool = True
@@ -36,9 +38,10 @@ def colour(index: int) -> str:
     return f"colour-{index % COLOURS}"
 
 
-def figures(cells: Cells) -> list[Figure]:
-    drawn = (draw(cells) for draw in (_bars, _peaks, _leaks, _times))
-    return [figure for figure in drawn if figure]
+def figures(cells: Cells, trends: Trends) -> list[Figure]:
+    """Every metric has a trend. A chart of its own is optional, and is listed here."""
+    own = (figure for draw in (_bars, _peaks, _leaks, _times) for figure in draw(cells))
+    return [*_trends(cells, trends), *own]
 
 
 def _svg(chart: Any, description: str, classes: Sequence[str]) -> Markup:
@@ -56,49 +59,43 @@ def _svg(chart: Any, description: str, classes: Sequence[str]) -> Markup:
     return Markup(ElementTree.tostring(root, encoding="unicode"))
 
 
-def _plot(series: Sequence[Series], x_title: str, y_title: str, least_top: float = 0) -> Markup:
+def _plot(
+    series: list[Series], x_title: str, y_title: str, caption: str, least_top: float = 0
+) -> Iterator[Figure]:
+    """Nothing, if there are no points."""
+    if not (series := [each for each in series if each[0]]):
+        return
     xs, ys = zip(*(point for points, _, _ in series for point in points), strict=True)
-    chart = pygal.XY(
-        **_COMMON,
-        style=_STYLE,
-        height=270,
-        range=(min(0, *ys), max(least_top, *ys) * 1.05 or 1),
-        xrange=(min(0, *xs), max(xs) * 1.02),
-        x_title=x_title,
-        y_title=y_title,
-        **({"order_min": 0} if max(least_top, *ys) > 5 else {}),
-    )
+    top = max(least_top, *ys)
+    chart = pygal.XY(**_COMMON, height=270, x_title=x_title, y_title=y_title)
+    chart.config.range = min(0, *ys), top * 1.05 or 1
+    chart.config.xrange = min(0, *xs), max(xs) * 1.02
+    chart.config.order_min = 0 if top > 5 else None
     for points, _, options in series:
         chart.add("", points, **options)
-    return _svg(chart, f"{y_title} against {x_title}", [classes for _, classes, _ in series])
+    classes = [names for _, names, _ in series]
+    yield Figure(_svg(chart, f"{y_title} against {x_title}", classes), caption)
 
 
-def _bars(cells: Cells) -> Figure | None:
+def _bars(cells: Cells) -> Iterator[Figure]:
     rows = [(i, label, c) for i, (label, c) in enumerate(cells.items()) if c.max is not None]
-    largest = max((cell.max or 0 for _, _, cell in rows), default=0)
-    if not largest:
-        return None
+    if not (largest := max((cell.max or 0 for _, _, cell in rows), default=0)):
+        return
     rows.reverse()  # pygal draws upwards
-    title = f"largest {rows[0][2].search} that fits"
+    title, height = f"largest {rows[0][2].search} that fits", 70 + 40 * len(rows)
     chart = pygal.HorizontalBar(
-        **_COMMON,
-        style=_STYLE,
-        height=70 + 40 * len(rows),
-        range=(0, largest),
-        order_min=0,
-        truncate_label=-1,
-        x_title=title,
+        **_COMMON, height=height, range=(0, largest), order_min=0, truncate_label=-1, x_title=title
     )
     chart.x_labels = [f"{_shorten(label)}: {METRICS['max'].label(cell)}" for _, label, cell in rows]
     chart.add("", [{"value": cell.max, "node": {"class": colour(i)}} for i, _, cell in rows])
-    return Figure(_svg(chart, title, [""]), needs_legend=False)
+    yield Figure(_svg(chart, title, [""]), needs_legend=False)
 
 
 def _shorten(label: str) -> str:
     return label if len(label) <= 26 else f"…{label[-25:]}"
 
 
-def _peaks(cells: Cells) -> Figure | None:
+def _peaks(cells: Cells) -> Iterator[Figure]:
     """A size that ran out of memory is a ring on the budget's line."""
     first = next(iter(cells.values()))
     budget = first.budget_bytes / MIB
@@ -107,79 +104,61 @@ def _peaks(cells: Cells) -> Figure | None:
     for index, cell in enumerate(cells.values()):
         trials = [t for t in cell.trials if t.purpose in ("search", "witness")]
         if peaks := {t.size: t.peak_bytes / MIB for t in trials if t.peak_bytes is not None}:
-            lines.append((sorted(peaks.items()), colour(index), {"dots_size": 3}))
+            lines.append((sorted(peaks.items()), colour(index), _DOTTED))
         if cell.first_oom:
-            ring = {"stroke": False, "dots_size": 5}
-            rings.append(([(cell.first_oom, budget)], f"oom {colour(index)}", ring))
-    if not lines:
-        return None
-    widest = max(size for points, _, _ in lines + rings for size, _ in points) * 1.04
-    cap: Series = [(0, budget), (widest, budget)], "budget", {"show_dots": False}
-    caption = f"○ out of memory ╌ budget, {show_bytes(first.budget_bytes)}"
-    return Figure(_plot([cap, *lines, *rings], first.search, "peak, MiB"), caption)
+            rings.append(([(cell.first_oom, budget)], f"oom {colour(index)}", _RINGS))
+    if lines:
+        widest = max(size for points, _, _ in lines + rings for size, _ in points) * 1.04
+        cap: Series = [(0, budget), (widest, budget)], "budget", _LINE
+        caption = f"○ out of memory ╌ budget, {show_bytes(first.budget_bytes)}"
+        yield from _plot([cap, *lines, *rings], first.search, "peak, MiB", caption)
 
 
-def _leaks(cells: Cells) -> Figure | None:
+def _leaks(cells: Cells) -> Iterator[Figure]:
     series: list[Series] = []
     for index, cell in enumerate(cells.values()):
         for trial in cell.trials_for("leak"):
             if cell.leak and trial.size == cell.leak.size and (samples := trial.samples):
                 memory = samples.device if cell.leak.memory == "device" else samples.resident
-                points = [
-                    (x, (y - memory[0]) / MIB) for x, y in zip(samples.at, memory, strict=False)
-                ]
-                series += [(points, colour(index), {"show_dots": False})] if points else []
-    if not series:
-        return None
+                growth = ((each - memory[0]) / MIB for each in memory)
+                series.append((list(zip(samples.at, growth, strict=False)), colour(index), _LINE))
     unit = "second" if next(iter(cells.values())).command else "step"
-    return Figure(_plot(series, unit, "growth, MiB", least_top=16), "a line for each process")
+    return _plot(series, unit, "growth, MiB", "a line for each process", least_top=16)
 
 
-def _times(cells: Cells) -> Figure | None:
+def _times(cells: Cells) -> Iterator[Figure]:
     """The two processes of one round share a place, so that the machine's drift shows in both."""
     series: list[Series] = []
     places: dict[tuple[frozenset[str | None], int], float] = {}
     for index, cell in enumerate(cells.values()):
-        points = []
-        rounds: Counter[str | None] = Counter()
+        points, rounds = [], Counter[str | None]()
         for trial in cell.trials:
             if trial.step_seconds and cell.time and trial.size == cell.time.size:
                 rounds[trial.partner] += 1
                 key = frozenset((cell.measurement_id, trial.partner)), rounds[trial.partner]
                 place = places.setdefault(key, len(places) + 1)
                 points.append((place, stats(trial.step_seconds).median * 1000))
-        series += [(sorted(points), colour(index), {"dots_size": 3})] if points else []
-    if not series:
-        return None
-    return Figure(_plot(series, "round", "step, ms"), "the median of each process")
+        series.append((sorted(points), colour(index), _DOTTED))
+    return _plot(series, "round", "step, ms", "the median of each process")
 
 
-def trends(courses: Sequence[Sequence[Trend]], cell: Cell) -> list[Figure]:
-    """`courses` has each environment's trends. A ring marks a night on which a change showed."""
-    drawn = []
+def _trends(cells: Cells, trends: Trends) -> Iterator[Figure]:
+    """A ring marks a night on which a change showed."""
     for name, metric in METRICS.items():
-        title, scale = metric.title(cell) + metric.axis[0], metric.axis[1]
+        title, scale = metric.title(next(iter(cells.values()))) + metric.axis[0], metric.axis[1]
         series: list[Series] = []
-        for index, course in enumerate(courses):
-            for trend in (t for t in course if t.metric == name and len(t.values) > 1):
+        for index, cell in enumerate(cells.values()):
+            for trend in (t for t in trends[cell.id] if t.metric == name and len(t.values) > 1):
                 # Nights may be minutes or months apart, so they are drawn evenly, up to this one.
-                points = [
-                    (float(n) - len(trend.values), v * scale) for n, v in enumerate(trend.values, 1)
-                ]
-                series.append((_corners(points), colour(index), {"show_dots": False}))
-                if steps := [points[step.position] for step in trend.steps]:
-                    series.append(
-                        (steps, f"oom {colour(index)}", {"stroke": False, "dots_size": 5})
-                    )
-        if series:
-            drawn.append(Figure(_plot(series, "runs, up to this one", title), "○ a change"))
-    return drawn
+                nights = enumerate(trend.values, 1 - len(trend.values))
+                points = [(float(night), value * scale) for night, value in nights]
+                steps = [points[step.position] for step in trend.steps]
+                series.append((_corners(points), colour(index), _LINE))
+                series.append((steps, f"oom {colour(index)}", _RINGS))
+        yield from _plot(series, "runs, up to this one", title, "○ a change")
 
 
-def _corners(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+def _corners(points: Points) -> Points:
     """Leaves out the middle of each level stretch."""
-    return [
-        point
-        for index, point in enumerate(points)
-        if index in (0, len(points) - 1) or len({y for _, y in points[index - 1 : index + 2]}) > 1
-    ]
+    threes = zip(points, points[1:], points[2:], strict=False)
+    return [points[0], *(b for a, b, c in threes if not a[1] == b[1] == c[1]), points[-1]]

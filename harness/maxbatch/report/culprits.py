@@ -2,29 +2,26 @@
 
 from collections.abc import Sequence
 
-from maxbatch.results.format import Change, Culprit
+from maxbatch.metrics import METRICS
+from maxbatch.results.format import Change, Culprit, Run
 from maxbatch.units import show_change
-
-_WHAT = {"max": "largest size", "time": "step time"}
 
 
 def change(each: Change) -> str:
     name = f"${each.name}" if each.kind == "variable" else each.name
     absent = "unset" if each.kind in ("variable", "switch") else "absent"
-    before, after = (
-        absent if value is None else value or '""' for value in (each.before, each.after)
-    )
-    return f"{name} {before} -> {after}"
+    values = (absent if value is None else value or '""' for value in (each.before, each.after))
+    return f"{name} {' -> '.join(values)}"
 
 
 def listed(changes: Sequence[Change]) -> str:
     return ", ".join(map(change, changes))
 
 
-def sentence(culprit: Culprit) -> str:
+def sentence(culprit: Culprit, run: Run) -> str:
     role = "caused the regression" if culprit.direction == "regression" else "is the fix"
     size = f" ({show_change(culprit.change)})" if culprit.change is not None else ""
-    what = _WHAT.get(culprit.metric, culprit.metric)
+    what = METRICS[culprit.metric].title(run.cells[0])  # a bisection has one model
     return f"{listed(culprit.changes)} {role} in the {what} of {culprit.model}{size}."
 
 
@@ -32,10 +29,8 @@ def details(culprit: Culprit) -> list[str]:
     lines = []
     if culprit.share is not None:
         lines.append(f"That is only part of the whole change: about {culprit.share:.0%} of it.")
-    if culprit.skipped:
-        lines.append(
-            f"It is a range, since these could not be measured: {', '.join(culprit.skipped)}."
-        )
+    if skipped := ", ".join(culprit.skipped):
+        lines.append(f"It is a range, since these could not be measured: {skipped}.")
     if culprit.moved:
         # Dependencies that only came or went are many, and seldom the cause.
         moved = [each for each in culprit.moved if each.before and each.after]
@@ -43,9 +38,8 @@ def details(culprit: Culprit) -> list[str]:
         parts = listed(moved), f"{rest} that came or went" if rest else ""
         lines.append(f"These had to move with it: {', and '.join(filter(None, parts))}.")
     if window := culprit.nightly:
-        lines.append(
-            f"Among the nightlies: {window.before} -> {window.after}. {window.link}".strip()
-        )
+        lines.append(f"Among the nightlies: {window.before} -> {window.after}. {window.link}")
     if culprit.commit:
-        lines.append(f"The commit: {culprit.commit} {culprit.subject} {culprit.link}".strip())
-    return [*lines, *culprit.notes]
+        words = filter(None, [culprit.commit, culprit.subject, culprit.link])
+        lines.append(f"The commit: {' '.join(words)}")
+    return [*map(str.strip, lines), *culprit.notes]

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 from maxbatch.errors import UserError
-from maxbatch.report import findings, html, issue
-from maxbatch.report.benchmark import write_benchmark
+from maxbatch.report import html, issue
+from maxbatch.report.benchmark import benchmark_file
+from maxbatch.report.findings import Findings
 from maxbatch.report.gate import gate_cases
 from maxbatch.report.templating import fill
-from maxbatch.results.format import Run
+from maxbatch.results.format import Earlier, Run
 from maxbatch.results.store import ISSUE, REPORT, rendered_files, write_whole
 from maxbatch.units import count
 
@@ -16,59 +17,41 @@ _SCRIPT = re.compile(r"repro-[\w-]+\.py")
 
 
 def write_report(run: Run, folder: Path) -> Path:
-    views = findings.comparison_views(run)
+    findings = Findings(run)
     files = {
-        REPORT: html.render(run, views),
-        ISSUE: issue.render(run, views),
-        "junit.xml": fill("junit.xml", run=run, cases=list(gate_cases(run, views))),
-        "summary.md": fill(
-            "summary.md",
-            run=run,
-            headline=findings.headline(run, views),
-            groups=html.groups(run, findings.changes(run, views)),
-            by_cell=html.by_cell(views),
-        ),
+        REPORT: html.render(run, findings),
+        ISSUE: issue.render(run, findings),
+        "junit.xml": fill("junit.xml", run=run, cases=list(gate_cases(run, findings.views))),
+        "summary.md": fill("summary.md", run=run, findings=findings),
+        **benchmark_file(run),
+        **{name: text for name, text in findings.scripts.items() if _SCRIPT.fullmatch(name)},
     }
-    scripts = [each.script for each in views if each.script and each.script.confirmed]
-    files |= {script.name: script.text for script in scripts if _SCRIPT.fullmatch(script.name)}
-    for stale in (f for f in rendered_files(folder) if f.suffix == ".py" and f.name not in files):
+    for stale in (file for file in rendered_files(folder) if file.name not in files):
         stale.unlink()
     for name, text in files.items():
         write_whole(folder / name, text)
-    write_benchmark(run, folder)
     return folder / REPORT
 
 
 def narrow(run: Run, wanted: str) -> Run:
     """Only one finding, given by its number or by the cell or model that it is about."""
-    changes = findings.changes(run, findings.comparison_views(run))
-    chosen = [
-        each
-        for number, each in enumerate(changes, 1)
-        if wanted in (str(number), each.after.id, each.after.model)
-    ]
+    changes = Findings(run).changes
+    chosen = [v for v in changes if wanted in (str(v.number), v.after.id, v.after.model)]
     if len(chosen) != 1:
-        listed = "".join(f"\n  {n}. {each.sentence}" for n, each in enumerate(changes, 1))
+        listed = "".join(f"\n  {view.number}. {view.sentence}" for view in changes)
         raise UserError(
             f"'{wanted}' is not one finding. The run has {count(len(changes), 'finding')}"
             f"{', each with a number:' if changes else '.'}{listed}"
         )
-    (one,) = chosen
-    sides = [party for party in (one.old, one.new) if not party.is_from_earlier_run]
-    earlier = {
-        name: part.model_copy(
-            update={
-                "cells": [one.old.cell],
-                "environments": {one.old.cell.environment_key: one.old.environment},
-            }
-        )
-        for name, part in run.earlier.items()
-        if name == one.comparison.before.run
-    }
+    (one,), earlier = chosen, {}
+    sides = [side for side in (one.old, one.new) if not side.is_from_earlier_run]
+    if part := run.earlier.get(name := one.comparison.before.run):
+        records = {one.old.cell.environment_key: one.old.environment}
+        earlier[name] = Earlier(started=part.started, environments=records, cells=[one.old.cell])
     return run.model_copy(
         update={
-            "cells": [party.cell for party in sides],
-            "environments": {p.cell.environment_key: p.environment for p in sides},
+            "cells": [side.cell for side in sides],
+            "environments": {side.cell.environment_key: side.environment for side in sides},
             "planned": [],
             "gaps": [],
             "comparisons": [one.comparison],

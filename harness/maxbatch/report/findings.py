@@ -1,59 +1,41 @@
 """Comparisons in plain sentences, for the terminal and the report alike."""
 
-from dataclasses import dataclass
+from collections import defaultdict
 
 from maxbatch.metrics import METRICS
-from maxbatch.metrics.base import Metric
 from maxbatch.report import culprits, labels
-from maxbatch.results.format import Cell, Comparison, Environment, Run, Script, Verdict
+from maxbatch.results.format import Cell, Comparison, Run, Script, Verdict
 from maxbatch.units import count, show_bytes
 
+BETWEEN_ENVIRONMENTS = "Between environments (these do not gate)"
 
-@dataclass(frozen=True)
+
 class SideView:
     """One side of a comparison."""
 
-    cell: Cell
-    environment: Environment
-    when: str = ""  # the date of an earlier run
-
-    @property
-    def is_from_earlier_run(self) -> bool:
-        return bool(self.when)
-
-    @property
-    def place(self) -> str:
-        return f"{self.cell.environment}{self.when}"
-
-    @property
-    def name(self) -> str:
-        return f"{self.cell.id}{self.when}"
+    def __init__(self, run: Run, run_id: str, cell: Cell) -> None:
+        self.cell, self.environment = cell, run.environment_of(cell, run_id)
+        self.is_from_earlier_run = run_id in run.earlier
+        when = f" of {run.earlier[run_id].started:%Y-%m-%d %H:%M}" if run_id in run.earlier else ""
+        self.place, self.name = f"{cell.environment}{when}", f"{cell.id}{when}"
 
 
-@dataclass(frozen=True)
 class ComparisonView:
     """One comparison, with all that is said of it."""
 
-    comparison: Comparison
-    old: SideView
-    new: SideView
-    script: Script | None
-
-    @property
-    def after(self) -> Cell:
-        return self.new.cell
-
-    @property
-    def against(self) -> str:
-        return self.old.place if self.old.cell.model == self.after.model else self.old.cell.model
-
-    @property
-    def is_change(self) -> bool:
-        return self.comparison.verdict.is_change
-
-    @property
-    def is_regression(self) -> bool:
-        return self.comparison.verdict is Verdict.REGRESSION
+    def __init__(self, run: Run, comparison: Comparison, old: SideView, new: SideView) -> None:
+        self.comparison, self.old, self.new, self.after = comparison, old, new, new.cell
+        self.metric, self.verdict = METRICS[comparison.metric], comparison.verdict
+        self.is_regression = self.verdict is Verdict.REGRESSION
+        # In a history, what matters is a cell's own course, not how environments differ.
+        self.is_main = old.is_from_earlier_run or not run.has_history
+        self.is_one_model = old.cell.model == new.cell.model
+        self.against = old.place if self.is_one_model else old.cell.model
+        self.what = self.metric.title(new.cell)
+        self.verb = "fell" if self.is_regression == self.metric.higher_is_better else "rose"
+        self.change = self.metric.change_text(comparison, old.cell, new.cell)
+        self.script: Script | None = None
+        self.number = 0  # among the run's findings, if it is one
 
     @property
     def known_label(self) -> str:
@@ -62,47 +44,25 @@ class ComparisonView:
             return f"accepted: {self.comparison.accepted}"
         return f"known since {self.comparison.since:%Y-%m-%d}" if self.comparison.since else ""
 
-    @property
-    def metric(self) -> Metric:
-        return METRICS[self.comparison.metric]
-
-    @property
-    def change(self) -> str:
-        return self.metric.change_text(self.comparison, self.old.cell, self.after)
-
-    @property
-    def what(self) -> str:
-        return self.metric.title(self.after)
-
-    @property
-    def verb(self) -> str:
-        return "fell" if self.is_regression == self.metric.higher_is_better else "rose"
-
     def value(self, side: SideView) -> str:
         other = self.new if side is self.old else self.old
         return self.metric.side_value(self.comparison, side.cell, other.cell)
 
-    def _where(self, party: SideView) -> str:
-        if self.old.cell.model != self.after.model:
-            return f"with {party.cell.model}"
-        stacks = {labels.stack(each.environment) for each in (self.old, self.new)}
-        return f"in {party.place}" + (
-            f" ({labels.stack(party.environment)})" if len(stacks) > 1 else ""
-        )
+    def _where(self, side: SideView) -> str:
+        if not self.is_one_model:
+            return f"with {side.cell.model}"
+        differ = labels.stack(self.old.environment) != labels.stack(self.new.environment)
+        return f"in {side.place}" + (f" ({labels.stack(side.environment)})" if differ else "")
 
     @property
     def sentence(self) -> str:
         """Empty unless it is a regression or an improvement."""
-        if not self.is_change:
+        if not self.verdict.is_change:
             return ""
         after = self.after
-        subject = (
-            f"of {after.model}" if self.old.cell.model == after.model else f"in {after.environment}"
-        )
+        subject = f"of {after.model}" if self.is_one_model else f"in {after.environment}"
         first, second = (f"{self.value(side)} {self._where(side)}" for side in (self.old, self.new))
-        budget = (
-            f"under {show_bytes(after.budget_bytes)} " if self.comparison.metric == "max" else ""
-        )
+        budget = f"under {show_bytes(after.budget_bytes)} " if self.metric.name == "max" else ""
         device = f"{'a' if after.device == 'cpu' else 'the'} {labels.device_label(after)}"
         device += f" imitating a {after.imitates}" if after.imitates else ""
         return (
@@ -113,9 +73,9 @@ class ComparisonView:
     @property
     def evidence(self) -> str:
         """What a change rests on, or why there is no verdict."""
-        if not self.is_change:
+        if not self.verdict.is_change:
             can_accept = self.old.is_from_earlier_run and self.after.status.has_result
-            is_open = self.comparison.verdict is not Verdict.UNCHANGED and not self.known_label
+            is_open = self.verdict is not Verdict.UNCHANGED and not self.known_label
             advice = " If that is meant, 'maxbatch accept' or a newer --against moves the baseline."
             return self.comparison.reason + advice * (can_accept and is_open)
         # Nobody may have chosen these, and they could be the whole cause.
@@ -135,39 +95,48 @@ def comparison_views(run: Run) -> list[ComparisonView]:
     scripts = {(s.before.run, s.before.cell, s.after, s.metric): s for s in run.scripts}
     views = []
     for each in run.comparisons:
-        parties = []
-        for side in (each.before, each.after):
-            cell, earlier = cells[side.run, side.cell], run.earlier.get(side.run)
-            when = f" of {earlier.started:%Y-%m-%d %H:%M}" if earlier else ""
-            parties.append(SideView(cell, run.environment_of(cell, side.run), when))
-        origin = each.before.run if each.before.run in run.earlier else ""
-        script = scripts.get((origin, each.before.cell, each.after.cell, each.metric))
-        wanted = each.verdict is Verdict.REGRESSION
-        views.append(ComparisonView(each, parties[0], parties[1], script if wanted else None))
+        old, new = (SideView(run, s.run, cells[s.run, s.cell]) for s in (each.before, each.after))
+        views.append(view := ComparisonView(run, each, old, new))
+        if view.is_regression:
+            origin = each.before.run if old.is_from_earlier_run else ""
+            view.script = scripts.get((origin, old.cell.id, new.cell.id, each.metric))
     return views
 
 
-def changes(run: Run, views: list[ComparisonView]) -> list[ComparisonView]:
-    """News first, then regressions first, then the largest first. A leak counts as the largest."""
-    return sorted(
-        (each for each in views if each.is_change),
-        key=lambda each: (
-            run.has_history and not each.old.is_from_earlier_run,
-            bool(each.known_label),
-            bool(run.culprits) and each.comparison.verdict != run.culprits[0].direction,
-            not each.is_regression,
-            -abs(each.comparison.change or 1),
-        ),
-    )
+class Findings:
+    """A run's comparisons, arranged once for everything that shows them."""
+
+    def __init__(self, run: Run) -> None:
+        self.views = comparison_views(run)
+        # News first, then regressions first, then the largest first. A leak counts as the largest.
+        self.changes = sorted(
+            (view for view in self.views if view.verdict.is_change),
+            key=lambda view: (
+                not view.is_main,
+                bool(view.known_label),
+                bool(run.culprits) and view.verdict != run.culprits[0].direction,
+                not view.is_regression,
+                -abs(view.comparison.change or 1),
+            ),
+        )
+        self.by_cell, self.by_heading = defaultdict(list), defaultdict(list)
+        for view in self.views:
+            self.by_cell[view.after.id].append(view)
+        for number, view in enumerate(self.changes, 1):
+            view.number = number
+            heading = "New since the baseline" if run.has_history else "Findings"
+            heading = "Known regressions" if view.known_label else heading
+            self.by_heading[heading if view.is_main else BETWEEN_ENVIRONMENTS].append(view)
+        scripts = (view.script for view in self.changes if view.script)
+        self.scripts = {script.name: script.text for script in scripts if script.confirmed}
+        self.headline = _headline(run, [v for v in self.views if v.is_main], self.changes)
 
 
-def headline(run: Run, views: list[ComparisonView]) -> str:
+def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonView]) -> str:
     if run.culprits:
-        return culprits.sentence(run.culprits[0])
-    if run.has_history:
-        views = [each for each in views if each.old.is_from_earlier_run]
-    if found := changes(run, views):
-        return f"{'No new regression. Still: ' if found[0].known_label else ''}{found[0].sentence}"
+        return culprits.sentence(run.culprits[0], run)
+    if changes and (lead := changes[0]).is_main:
+        return f"{'No new regression. Still: ' if lead.known_label else ''}{lead.sentence}"
     if gaps := [gap.reason for gap in run.gaps if not gap.accepted]:
         return f"Not compared: {gaps[0]}"
     where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
@@ -178,7 +147,7 @@ def headline(run: Run, views: list[ComparisonView]) -> str:
         if (len(run.cells) == 1 and not views) or cell.max == 0:
             summary = labels.summaries(cell)[0].splitlines()[0].removesuffix(".")
             return f"{summary[0].upper()}{summary[1:]} ({cell.id}, {where})."
-    unchanged = sum(each.comparison.verdict is Verdict.UNCHANGED for each in views)
+    unchanged = sum(view.verdict is Verdict.UNCHANGED for view in views)
     if not views:
         measured = sum(cell.status.has_result for cell in run.cells)
         rest = "with no earlier night to compare" if run.has_history else "none compared"

@@ -9,6 +9,9 @@ from maxbatch.metrics.size.growth import memory_parts
 from maxbatch.results.format import Cell, Environment, Outcome, Trial
 from maxbatch.units import show_bytes
 
+# A part counts as having grown when it gives at least this share of the whole rise.
+_LEAST_SHARE = 0.25
+
 
 def device_label(cell: Cell) -> str:
     return "CPU" if cell.device == "cpu" else cell.device_name
@@ -41,10 +44,6 @@ def short_answers(cell: Cell) -> dict[str, str]:
     return {metric.name: metric.label(cell) for metric in answered(cell)}
 
 
-# A part counts as having grown when it gives at least this share of the whole rise.
-_SHARE = 0.25
-
-
 def last_failure(cell: Cell) -> Trial | None:
     """The trial that shows why the cell goes no higher."""
     above = [t for t in cell.trials if t.outcome is not Outcome.FIT and t.size > (cell.max or 0)]
@@ -52,10 +51,8 @@ def last_failure(cell: Cell) -> Trial | None:
 
 
 def parts_label(cell: Cell) -> str:
-    found = memory_parts(cell)
-    return (
-        f"about {show_bytes(found[0])} fixed and {show_bytes(found[1])} a sample" if found else ""
-    )
+    parts = memory_parts(cell)
+    return "about {} fixed and {} a sample".format(*map(show_bytes, parts)) if parts else ""
 
 
 def what_grew(better: Cell, worse: Cell) -> str:
@@ -72,6 +69,6 @@ def what_grew(better: Cell, worse: Cell) -> str:
     grown = [
         f"{name}, from about {show_bytes(was)} to {show_bytes(now)}"
         for name, (rise, was, now) in rises.items()
-        if rise >= _SHARE * whole
+        if rise >= _LEAST_SHARE * whole
     ]
     return f"What grew is {', and '.join(grown)}."

@@ -1,4 +1,4 @@
-"""An autopsy in plain words, for the report, the issue and `explain` alike."""
+"""An OOM's diagnosis in plain words, for the report, the issue and `explain` alike."""
 
 import itertools
 
@@ -14,28 +14,27 @@ _DURING = {
 }
 
 
-def request(refused: Allocation | None, autopsy: OomDiagnosis) -> str:
-    size = autopsy.requested_bytes
+def request(refused: Allocation | None, diagnosis: OomDiagnosis) -> str:
+    size = diagnosis.requested_bytes
     what = "A request"
     if refused and refused.shape is not None:
         what = f"A {f'{refused.dtype} ' if refused.dtype else ''}tensor of shape {refused.shape}"
     elif not size:
         what = "A request of unknown size"
     what += f" for {show_bytes(size)} ({size:,} bytes)" if size else ""
-    by = f", made by {autopsy.op}{_DURING[autopsy.during]}," if autopsy.op else ""
+    by = f", made by {diagnosis.op}{_DURING[diagnosis.during]}," if diagnosis.op else ""
     return f"{what}{by} was refused."
 
 
-def cause(autopsy: OomDiagnosis) -> str:
-    size, limit, used = autopsy.requested_bytes, autopsy.limit_bytes, autopsy.in_use_bytes
-    held = f"{show_bytes(used or 0)} of {show_bytes(limit or 0)} was in use"
-    match autopsy.cause:
+def cause(diagnosis: OomDiagnosis) -> str:
+    size, limit, used = diagnosis.requested_bytes, diagnosis.limit_bytes, diagnosis.in_use_bytes
+    most = show_bytes(limit or 0)
+    held = f"{show_bytes(used or 0)} of {most} was in use"
+    match diagnosis.cause:
         case "too_large":
-            return (
-                f"It could never fit: it alone is more than the limit of {show_bytes(limit or 0)}."
-            )
+            return f"It could never fit: it alone is more than the limit of {most}."
         case "full":
-            padding = (autopsy.map or "").count("x")
+            padding = (diagnosis.map or "").count("x")
             wasted = f" About {padding}% of the pool was padding." if padding >= 5 else ""
             return f"The pool was full: {held}, which left less than the request.{wasted}"
         case "fragmented":
@@ -43,7 +42,7 @@ def cause(autopsy: OomDiagnosis) -> str:
         case "crowded":
             return f"The pool could not grow, as if another process held the rest: {held}."
     lacks = "the request's size" if not size else "the limit and what was in use"
-    known = f"{held[0].upper()}{held[1:]}. " if limit and used else ""
+    known = f"{held}. " if limit and used else ""
     return (
         f"{known}The log does not give {lacks}, so it cannot tell a full pool from a fragmented "
         "one, or from one tensor that could never fit."

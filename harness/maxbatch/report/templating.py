@@ -55,13 +55,8 @@ def _environment(suffix: str) -> jinja2.Environment:
         "sentence": lambda text: f"{text[:1].upper()}{text[1:].removesuffix('.')}.",
         "fenced": fenced,
     }
-    jinja.globals |= {
-        "labels": labels,
-        "count": count,
-        "metrics": METRICS,
-        "oom_text": oom_text,
-        "culprits": culprits,
-    }
+    jinja.globals.update(labels=labels, oom_text=oom_text, culprits=culprits)
+    jinja.globals.update(count=count, metrics=METRICS)
     return jinja
 
 
