@@ -54,7 +54,7 @@ def test_nox_keeps_the_exit_code(work):
 
 @pytest.mark.parametrize("words", [["sweep"], ["-s", "sweep", "--"]], ids=["maxbatch", "nox"])
 def test_an_unexpected_error_is_never_taken_for_a_regression(work, words):
-    work.write("site/sitecustomize.py", "import yaml\nyaml.compose = yaml.parse = None")
+    work.write("site/sitecustomize.py", "import yaml\nyaml.CBaseLoader.__init__ = None")
     options = {"program": NOX} if "-s" in words else {}
     said = work.run(*words, "m.yaml", code=4, PYTHONPATH=str(work.folder / "site"), **options)
     assert "an unexpected error" in said
@@ -83,6 +83,7 @@ def test_a_closed_pipe_is_never_taken_for_a_regression(work, command, code):
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_check_shows_no_secret_and_loads_no_engine(work, options):
+    work.write("m.py", "def build(batch, password, data): ...")
     work.write(
         "m.yaml",
         """

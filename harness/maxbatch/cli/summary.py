@@ -61,7 +61,7 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
         lines.append(f"Scripts that reproduce it: {', '.join(findings.scripts)}")
     if run.with_source:
         lines.append("Your own source and text are in results.json, the report and issue.md.")
-    elif any(each.is_regression and not each.script for each in changes):
+    elif any(view.can_have_script and not view.script for view in changes):
         lines.append("Your source is not published. For a script that reproduces it: --with-source")
     for line in lines:
         console.print(line, soft_wrap=not console.is_terminal)
@@ -71,6 +71,8 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
 def exit_code(console: Console, run: Run, *, gate: bool) -> int:
     """A gate is green only on a comparison that was made, and says what it lacked."""
     cases = list(gate_cases(run, comparison_views(run))) if gate else []
+    for gap in [] if gate else [gap for gap in run.gaps if not gap.accepted][:MOST_ERRORS]:
+        console.print(f"Not compared. {gap.reason}", soft_wrap=True)
     errors = [case for case in cases if case.kind == "error"]
     for case in errors[:MOST_ERRORS]:
         console.print(f"The gate cannot pass. {case.name}: {case.message}", soft_wrap=True)

@@ -29,7 +29,8 @@ def confirmed_changes(
     timeline = Timeline(title=title, marks=[Mark(label=each, side="untried") for each in labels])
     comparer.run.timelines.append(timeline)
     marks, ends = timeline.marks, {0: whole.before, len(labels) - 1: whole.after}
-    marks[0].side, marks[-1].side = "before", "after"
+    marks[0].side, marks[0].cell = "before", comparer.cell(whole.before).id
+    marks[-1].side, marks[-1].cell = "after", comparer.cell(whole.after).id
     spec_at = functools.cache(lambda position: ends.get(position) or make(labels[position]))
 
     def steps(first: int, last: int, outer: ComparedPair) -> Iterator[ConfirmedChange]:

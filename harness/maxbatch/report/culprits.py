@@ -19,10 +19,10 @@ def listed(changes: Sequence[Change]) -> str:
 
 
 def sentence(culprit: Culprit, run: Run) -> str:
-    role = "caused the regression" if culprit.direction == "regression" else "is the fix"
+    role = "caused the regression in" if culprit.direction == "regression" else "is the fix for"
     size = f" ({show_change(culprit.change)})" if culprit.change is not None else ""
     what = METRICS[culprit.metric].title(run.cells[0])  # a bisection has one model
-    return f"{listed(culprit.changes)} {role} in the {what} of {culprit.model}{size}."
+    return f"{listed(culprit.changes)} {role} the {what} of {culprit.model}{size}."
 
 
 def details(culprit: Culprit) -> list[str]:

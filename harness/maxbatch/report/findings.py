@@ -34,6 +34,8 @@ class ComparisonView:
         self.what = self.metric.title(new.cell)
         self.verb = "fell" if self.is_regression == self.metric.higher_is_better else "rose"
         self.change = self.metric.change_text(comparison, old.cell, new.cell)
+        # Whether a script is written for it, given leave to publish the source.
+        self.can_have_script = self.is_regression and self.is_main and not comparison.reason
         self.script: Script | None = None
         self.number = 0  # among the run's findings, if it is one
 
@@ -138,7 +140,7 @@ def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonVie
     if changes and (lead := changes[0]).is_main:
         return f"{'No new regression. Still: ' if lead.known_label else ''}{lead.sentence}"
     if gaps := [gap.reason for gap in run.gaps if not gap.accepted]:
-        return f"Not compared: {gaps[0]}"
+        return f"Not compared: {gaps[0].partition('. ')[0].removesuffix('.')}."
     where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
     for cell in run.cells:
         if cell.leak and cell.leak.verdict == "leak":

@@ -13,7 +13,8 @@ from maxbatch.results.store import embed
 
 def render(run: Run, findings: Findings) -> str:
     rows: dict[str, dict[str, Cell]] = defaultdict(dict)  # by model, then by environment
-    for cell in run.cells:
+    tried = [mark.cell for timeline in run.timelines for mark in timeline.marks]
+    for cell in sorted(run.cells, key=lambda cell: tried.index(cell.id) if cell.id in tried else 0):
         # A version that a bisection only passed through is on its timeline.
         if cell.status is not Status.UNFINISHED or not run.task:
             rows[cell.model][cell.environment] = cell
