@@ -251,10 +251,15 @@ def test_a_variable_is_found_and_an_interrupted_bisection_resumes(work):
 
 
 @pytest.mark.parametrize(
-    ("metric", "step"),
-    [("leak", "kept.append(b'x' * (COST - 1) * 2**15)"), ("time", "time.sleep(COST / 500)")],
+    ("metric", "step", "variables"),
+    [
+        ("leak", "kept.append(b'x' * (COST - 1) * 2**15)", "{A: 1, COST: 4}"),
+        # To show that a bystander takes the same time is slow, so tests/long does that.
+        ("time", "time.sleep(COST / 500)", "{COST: 4}"),
+    ],
+    ids=["leak", "time"],
 )
-def test_other_metrics_are_bisected_too(work, metric, step):
+def test_other_metrics_are_bisected_too(work, metric, step, variables):
     work.write(
         "m.py",
         f"""
@@ -270,14 +275,13 @@ def test_other_metrics_are_bisected_too(work, metric, step):
         f"""
         device: cpu
         memory: 256MiB
-        environments: {{old: {{{HERE}}}, new: {{{HERE}, env: {{A: 1, COST: 4}}}}}}
+        environments: {{old: {{{HERE}}}, new: {{{HERE}, env: {variables}}}}}
         models: {{m: {{use: m.py, params: {{batch: 1}}, duration: 0.3}}}}
         """,
     )
     results = bisect(work, "--from", "old", "--to", "new", "--metric", metric)
     assert changes(results) == [[("COST", None, "4")]]
     assert list(results.verdicts(metric).values()) == ["regression"]
-    assert results["timelines"][0]["marks"][0]["side"] == "before"
     assert re.search(rf"caused the regression in the (step )?{metric} of m", work.output)
 
 

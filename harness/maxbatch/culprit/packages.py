@@ -22,6 +22,8 @@ def minimal_differences(comparer: EnvironmentComparer, whole: ComparedPair) -> I
         if not found.pair.verdict.is_change:
             return
         yield found
+        if found.pair.after == whole.after:
+            return
         rest = comparer.compare(found.pair.after, whole.after)
 
 
