@@ -14,7 +14,6 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from unittest.mock import Mock
 
-import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -194,7 +193,6 @@ class Nights(RuleBasedStateMachine):
         assert self.nights[-1].code == 0
 
 
-@pytest.mark.filterwarnings("ignore:PluginImportFixer")  # pygal's, at any later import
 def test_no_unaccepted_loss_is_ever_green(tmp_path, monkeypatch):
     clock, built, build = Mock(), [], environment_pool.ensure_environment
 

@@ -12,10 +12,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-
-from maxbatch.device.choose import choose_device
-from maxbatch.environments.ensure import ensure_environment
-from maxbatch.matrix.load import load_matrix
 from maxbatch.measure.search import Space
 from maxbatch.sweep.meters import prove_budgets
 from maxbatch.sweep.plan import plan_cells
@@ -23,6 +19,10 @@ from maxbatch.sweep.prepare import prepare_environments
 from maxbatch.sweep.start import Resources, open_lab
 from maxbatch.sweep.trials import start_trial
 from maxbatch.trial.attempt import Attempt
+
+from maxbatch.device.choose import choose_device
+from maxbatch.environments.ensure import ensure_environment
+from maxbatch.matrix.load import load_matrix
 from maxbatch.trial.variables import trial_variables
 from peers import double_and_bisect
 from support import MIB, ROOT, Quiet

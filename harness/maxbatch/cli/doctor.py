@@ -55,7 +55,7 @@ def _show_card(card: Card) -> None:
         click.echo("  TensorFlow from {}.{}: {}".format(*next(rows), answer))
 
 
-def _answer(since: tuple[int, int], card: Card) -> str:
+def _answer(since: tuple[int, ...], card: Card) -> str:
     cuda, cudnn = TESTED[since]
     try:
         caveats = check_card(cuda, cudnn, card)

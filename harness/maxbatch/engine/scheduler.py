@@ -27,8 +27,8 @@ IDLE_SECONDS, ASLEEP_SECONDS = 0.1, 1.2
 # One downloads while the other compiles.
 BUILDS_AT_ONCE = 2
 
-# A script's sleep cannot be seen, so it takes no core. `alone` has the machine to itself.
-Kind = Literal["build", "trial", "script", "alone"]
+# `alone` has the machine to itself.
+Kind = Literal["build", "trial", "alone"]
 
 
 @dataclass(eq=False)
@@ -78,7 +78,7 @@ class Scheduler:
         if kind == "build":
             return kinds.count("build") < min(BUILDS_AT_ONCE, self.most)
         busy = sum(job.kind == "trial" and not job.is_idle for job in self._running)
-        return len(kinds) < self.most and (kind == "script" or busy < self.cores)
+        return len(kinds) < self.most and busy < self.cores
 
     def _start_some(self) -> bool:
         for kind, jobs in self._waiting.items():

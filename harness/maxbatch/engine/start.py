@@ -71,7 +71,7 @@ def open_engine(
             shard=options.shard,
             task=options.task,
         )
-        folder = options.out or _default_folder(new)
+        folder = options.out or _default_folder(new, nights)
         stack.enter_context(claim_folder(folder))
         journal, start = _open_journal(folder, new, nights, progress)
         several = f"{len(device.cards)} x " if len(device.cards) > 1 else ""
@@ -126,14 +126,15 @@ def _open_journal(
     return journal, new
 
 
-def _default_folder(new: RunStarted) -> Path:
+def _default_folder(new: RunStarted, nights: Collection[str]) -> Path:
     """That of the matrix's latest run if it is unfinished, or else a new one."""
     journals = sorted(RESULTS_ROOT.glob(f"*/{JOURNAL}"), key=lambda file: -file.stat().st_mtime)
     for folder in (file.parent.parent for file in journals):
         entries = read_journal(folder)
         start = next(entries, None)
         if isinstance(start, RunStarted) and start.matrix_id == new.matrix_id:
-            if not any(isinstance(each, RunEnded) and each.finished for each in entries):
+            is_over = any(isinstance(each, RunEnded) and each.finished for each in entries)
+            if not is_over and start.id not in nights:
                 return folder
             break
     name = new.id.rpartition("-")[0]

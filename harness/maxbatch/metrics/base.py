@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from maxbatch.matrix.specs import ModelSpec
-from maxbatch.results.format import Cell, Comparison, MetricName, Outcome, Purpose, Status, Verdict
+from maxbatch.results.format import (
+    AtOneSize,
+    Cell,
+    Comparison,
+    MetricName,
+    Outcome,
+    Purpose,
+    Status,
+    Verdict,
+)
 from maxbatch.units import show_change
 
 # An earlier run's size is kept while it is no more than this share of every maximum.
@@ -193,8 +202,7 @@ def mismatch_reason(before: Cell, after: Cell) -> str | None:
     return None
 
 
-def size_mismatch(before: Any, after: Any) -> str | None:
-    """Of two results that are each measured at one size."""
+def size_mismatch(before: AtOneSize | None, after: AtOneSize | None) -> str | None:
     if not before or not after:
         return "It was not measured at a size that fits in both."
     return "They were measured at different sizes." if before.size != after.size else None

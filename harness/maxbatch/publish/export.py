@@ -33,8 +33,8 @@ OWN_WORDS = {
     "Trial": "purpose message partner",
     "Allocation": "dtype",
     "OomDiagnosis": "cause op during map lines",
-    "Leak": "verdict memory reason",
-    "Timing": "reason",
+    "AtOneSize": "reason",
+    "Leak": "verdict memory",
     "CellReference": "run cell",
     "Comparison": "metric reason accepted",
     "Gap": "cell reason baseline accepted",
@@ -94,7 +94,7 @@ class Exporter:
 
     def export(self, record: Kind) -> Kind:
         kind, fields = type(record).__name__, {}
-        named = OWN_WORDS.get(kind, "").split()
+        named = " ".join(OWN_WORDS.get(each.__name__, "") for each in type(record).mro()).split()
         for name, value in record:
             if name in named or (self.with_source and f"{kind}.{name}" in USERS_WORDS):
                 fields[name] = value

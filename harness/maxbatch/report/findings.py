@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from maxbatch.metrics import METRICS
 from maxbatch.report import culprits, labels
-from maxbatch.results.format import Cell, Comparison, Run, Script, Verdict
+from maxbatch.results.format import Cell, Comparison, Run, Script, Status, Verdict
 from maxbatch.units import count, show_bytes
 
 BETWEEN_ENVIRONMENTS = "Between environments (these do not gate)"
@@ -77,6 +77,7 @@ class ComparisonView:
         """What a change rests on, or why there is no verdict."""
         if not self.verdict.is_change:
             can_accept = self.old.is_from_earlier_run and self.after.status.has_result
+            can_accept &= self.after.status is not Status.AT_LIMIT  # it would be a bound again
             is_open = self.verdict is not Verdict.UNCHANGED and not self.known_label
             advice = " If that is meant, 'maxbatch accept' or a newer --against moves the baseline."
             return self.comparison.reason + advice * (can_accept and is_open)

@@ -23,7 +23,7 @@ def gate_cases(run: Run, views: list[ComparisonView]) -> Iterator[Case]:
         advice = "Nothing was compared. Add an environment, a 'require', --against or --history."
         yield Case("run", "compared", "error", advice)
     for gap in (gap for gap in run.gaps if not gap.accepted):
-        yield Case("run", f"{gap.cell}: compared", "error", gap.reason)
+        yield Case("run", "compared " + gap.cell, "error", gap.reason)
     for cell in run.cells:
         if cell.misses_requirement:
             yield Case(cell.model, cell.id, "failure", f"It misses the required {cell.require}.")

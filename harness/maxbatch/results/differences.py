@@ -1,6 +1,8 @@
 """What differs between two environments."""
 
-from maxbatch.results.format import Change, Environment
+import re
+
+from maxbatch.results.format import Change, Environment, is_withheld
 
 # What most often matters goes first.
 _LEADING = ("tensorflow", "tf-", "keras", "jax", "torch", "nvidia-cudnn")
@@ -30,4 +32,11 @@ def differences(before: Environment, after: Environment) -> list[Change]:
         Change(kind=kind, name=name, before=old.get((kind, name)), after=new.get((kind, name)))
         for kind, name in sorted(old.keys() | new.keys(), key=lambda key: rank(*key))
         if old.get((kind, name)) != new.get((kind, name))
+        and not (kind == "variable" and _may_agree(old.get((kind, name)), new.get((kind, name))))
     ]
+
+
+def _may_agree(old: str | None, new: str | None) -> bool:
+    """Text that one run published may be the very text that another withheld."""
+    shown = [each for each in (old, new) if not is_withheld(each)]
+    return len(shown) == 1 and bool(re.search("[A-Za-z]", shown[0] or ""))

@@ -173,9 +173,15 @@ class Trial(Record):
         return (device == "gpu" and self.steady_peak_bytes) or self.peak_bytes
 
 
-class Leak(Record):
-    verdict: LeakVerdict
+class AtOneSize(Record):
+    """The result of a metric that is measured at one size."""
+
     size: int
+    reason: str = ""  # why there is no answer
+
+
+class Leak(AtOneSize):
+    verdict: LeakVerdict
     memory: Literal["resident", "device"] = "resident"
     bytes_per_step: float | None = None
     bytes_per_second: float | None = None
@@ -183,16 +189,13 @@ class Leak(Record):
     high: float | None = None
     exhausted_at: int | None = None
     ran_out_at: int | None = None
-    reason: str = ""
 
 
-class Timing(Record):
-    size: int
+class Timing(AtOneSize):
     median: float | None = None
     q1: float | None = None
     q3: float | None = None
     processes: int = 0
-    reason: str = ""
 
 
 class Cell(Record):

@@ -134,8 +134,9 @@ def _start(engine: Engine, script: Script, places: dict[str, Place], known: dict
             continue
         runner = pool.runners[place.spec.environment.name]
         work = functools.partial(runner.script, script.text, side, place.spec.model, place.meter)
-        kind: Kind = "alone" if metric.runs_alone else "script"
-        pool.scheduler.submit(Job(kind, work, functools.partial(on_end, side)))
+        kind: Kind = "alone" if metric.runs_alone else "trial"
+        rank = int(side == "before")  # the side that runs out of memory sleeps, so it goes first
+        pool.scheduler.submit(Job(kind, work, functools.partial(on_end, side), rank=rank))
 
 
 def _result(log: str) -> str:

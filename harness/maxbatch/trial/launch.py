@@ -9,7 +9,7 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -66,12 +66,14 @@ def has_exited(pid: int) -> bool:
     return _stat(Path(f"/proc/{pid}"))[0] in b"ZX"
 
 
-def idle_at(pid: int) -> int | None:
-    """Its processor time in ticks, if every thread is waiting of its own accord."""
-    threads = Path(f"/proc/{pid}/task")
+def idle_at(pids: Iterable[int]) -> int | None:
+    """Their processor time in ticks, if every thread is waiting of its own accord."""
+    folders = [Path(f"/proc/{pid}") for pid in pids]
     with contextlib.suppress(OSError):
-        if all(_stat(thread)[0] == b"S" for thread in threads.iterdir()):
-            return sum(map(int, _stat(threads.parent)[11:13]))
+        if all(
+            _stat(thread)[0] == b"S" for each in folders for thread in (each / "task").iterdir()
+        ):
+            return sum(int(ticks) for each in folders for ticks in _stat(each)[11:13])
     return None
 
 

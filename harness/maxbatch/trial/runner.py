@@ -166,7 +166,8 @@ class Runner:
             paths = [str(model.file.parent) if model.file else "", self.variables.get("PYTHONPATH")]
             variables = self.variables | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
             request = Request(command=[str(self.installed.python), str(file), side])
-            limits = Limits(model.timeout, meter.footprint, control.cancelled, TIMING_POLL_SECONDS)
+            limits = Limits(model.timeout, meter.footprint, control.cancelled, POOLED_POLL_SECONDS)
+            limits = replace(limits, on_idle=control.on_idle if meter.forks else None)
             return self._watch(request, limits, variables, None, meter).log
 
     def _watch(

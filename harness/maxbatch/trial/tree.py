@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from maxbatch.trial.launch import has_exited
 from maxbatch.units import MIB
 
 _OWN = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", re.M)
@@ -43,6 +44,10 @@ class Tree:
         with contextlib.suppress(psutil.Error):
             self._children.update(self._root.children(recursive=True))
         self._scanned = time.monotonic()
+
+    def pids(self) -> list[int]:
+        processes = self._root, *self._children
+        return [each.pid for each in processes if not has_exited(each.pid)]
 
     def anonymous_bytes(self) -> int:
         if time.monotonic() - self._scanned > self._rescan_seconds:

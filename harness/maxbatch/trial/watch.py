@@ -157,7 +157,7 @@ class _Watcher:
         return bool(answered) or has_exited(self._process.pid)
 
     def _idle_seconds(self, now: float) -> float:
-        ticks = idle_at(self._process.pid) if self._output.ready else None
+        ticks = idle_at(self._tree.pids()) if self._output.ready else None
         if ticks is None or ticks != self._ticks:
             self._ticks, self._worked_at = ticks, now
         return now - self._worked_at

@@ -90,7 +90,9 @@ def follow_memory(work: Workload) -> Done:
         now, used = time.monotonic(), resident_bytes() - work.baseline
         if steps == 1:  # it traces and compiles, and can outlast all the others
             began, first = now, used
-        if steps <= LEAK_LEAST_STEPS or now - sent >= horizon / LEAK_SAMPLES:
+        # Quick steps can exhaust the budget between two timed samples, so their count matters too.
+        is_due = not samples or steps >= samples[-1].at * (1 + 1 / LEAK_LEAST_STEPS)
+        if is_due or now - sent >= horizon / LEAK_SAMPLES:
             samples.append(Sample(steps, used, work.framework.current()))
             work.send(samples[-1])
             sent = now

@@ -140,7 +140,7 @@ def comparing_trials(group: Group) -> list[Order]:
     for (before, after), found in claims:
         bounded = before.cell.first_oom and after.cell.first_oom
         if bounded and not found and not is_unchanged(before.cell, after.cell, threshold):
-            wide.append(max(before, after, key=_width))
+            wide += [before, after]
     if orders := [_halving(subject) for subject in dict.fromkeys(wide) if _width(subject)]:
         return orders
     doubted = dict.fromkeys([*baselines, *(_in_doubt(*pair, threshold) for pair in pairs)])

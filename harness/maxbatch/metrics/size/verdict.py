@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from maxbatch.metrics.base import STORED_TRIALS_STAND, Finding
-from maxbatch.results.format import Cell, Outcome, Trial, Verdict
+from maxbatch.results.format import Cell, Outcome, Status, Trial, Verdict
 
 WITNESS_RUNS = 3
 
@@ -59,7 +59,8 @@ def judge_size(before: Cell, after: Cell, threshold: float, *, stored: bool = Fa
     for cell in (before, after):
         if cell.first_oom is None:
             reason = f"{cell.id} never ran out of memory, so {cell.max} is only a lower bound."
-            return Finding(Verdict.INCONCLUSIVE, change, reason=reason)
+            advice = " Raise its 'limit'." if cell.status is Status.AT_LIMIT else ""
+            return Finding(Verdict.INCONCLUSIVE, change, reason=reason + advice)
     reason = "The brackets allow a change of {:+.1%} to {:+.1%}, which spans the threshold."
     reason = reason.format(*_possible_changes(before, after))
     return Finding(Verdict.INCONCLUSIVE, change, reason=reason)
