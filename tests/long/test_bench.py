@@ -12,20 +12,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from maxbatch.measure.search import Space
-from maxbatch.sweep.meters import prove_budgets
-from maxbatch.sweep.plan import plan_cells
-from maxbatch.sweep.prepare import prepare_environments
-from maxbatch.sweep.start import Resources, open_lab
-from maxbatch.sweep.trials import start_trial
-from maxbatch.trial.attempt import Attempt
 
+from maxbatch.culprit.comparer import OneSize
 from maxbatch.device.choose import choose_device
+from maxbatch.engine.group_run import Request
+from maxbatch.engine.start import RunOptions, open_engine
+from maxbatch.engine.trial_log import TrialLog
 from maxbatch.environments.ensure import ensure_environment
 from maxbatch.matrix.load import load_matrix
+from maxbatch.metrics.size.search import Space
+from maxbatch.sweep import SweepOptions, run_sweep
 from maxbatch.trial.variables import trial_variables
 from peers import double_and_bisect
-from support import MIB, ROOT, Quiet
+from support import HERE, MIB, PAGES, ROOT, Quiet
 
 TF = {"tensorflow": "2.22.1"}
 # The parameters, the budget in MiB, and how many rounds each method gets.
@@ -128,14 +127,13 @@ def test_the_bracket_is_near_the_edge_and_a_fork_does_not_move_it(tf_work):
     forked = tf_work.sweep()["cells"]
     tf_work.run("sweep", "m.yaml", "--out", "fresh", MAXBATCH_FORK="0")
     fresh, errors = tf_work.results("fresh")["cells"], []
-    with open_lab(matrix, list(matrix.cells), tf_work.folder / "scan", Resources(), Quiet()) as lab:
-        prepare_environments(lab)
-        prove_budgets(lab)
-        plan_cells(lab)
-        for spec, cell, one, other in zip(matrix.cells, lab.run.cells, forked, fresh, strict=True):
+    scan = RunOptions(tf_work.folder / "scan")
+    with open_engine(matrix, matrix.cells, scan, Quiet()) as (engine, _):
+        for spec, one, other in zip(matrix.cells, forked, fresh, strict=True):
             sizes = range(int(one["max"] * 0.88), int(one["first_oom"] * 1.12) + 1)
-            started = [start_trial(lab, spec, cell, Attempt(size)) for size in sizes]
-            fits = [pending.future.result().outcome == "fit" for pending in started]
+            probes = [OneSize(size) for size in sizes]
+            engine.compare(Request([spec], [], probes))
+            fits = [probe.trial(engine.cells[spec.id]).outcome == "fit" for probe in probes]
             edge = sizes[0] - 1 + sum(fits)
             print(spec.id, edge, one["max"], other["max"], "".join("." if f else "x" for f in fits))
             errors.append([abs(found["max"] / edge - 1) for found in (one, other)])
@@ -172,6 +170,30 @@ def test_15_percent_more_is_not_called_unchanged_where_the_edges_overlap(tf_work
     assert verdicts["regression"] + verdicts["inconclusive"] >= 19
 
 
+def test_recording_a_trial_costs_the_same_at_10_and_at_1000_cells(work, monkeypatch):
+    """Both the write alone, and all that the scheduler's thread does for one trial."""
+    monkeypatch.setenv("MAXBATCH_CACHE", work.variables["MAXBATCH_CACHE"])
+    record, costs = TrialLog.record, {}
+
+    def timed(*arguments):
+        began = time.perf_counter()
+        record(*arguments)
+        marks.append((time.perf_counter() - began, time.thread_time()))
+
+    monkeypatch.setattr(TrialLog, "record", timed)
+    work.write("m.py", PAGES)
+    for cells in (10, 1000):
+        marks, models = [], ", ".join(f"m{n}: {{use: m.py, limit: 3}}" for n in range(cells // 2))
+        text = f"device: cpu\nmemory: 64MiB\nenvironments: {{a: {{{HERE}}}, b: {{{HERE}}}}}"
+        matrix = load_matrix(work.write("m.yaml", f"{text}\nmodels: {{{models}}}"))
+        run_sweep(matrix, SweepOptions(RunOptions(work.folder / f"out{cells}")), Quiet())
+        writes, clock = zip(*marks, strict=True)
+        between = [later - earlier for earlier, later in itertools.pairwise(clock)]
+        costs[cells] = [round(statistics.median(each) * 1000, 2) for each in (writes, between)]
+        print(cells, "cells: ms to write a trial, and of processor time in all:", costs[cells])
+    assert all(large < 1.5 * small for small, large in zip(costs[10], costs[1000], strict=True))
+
+
 def usage(work, *arguments):
     """The median seconds and the MiB of a command's own process."""
     script = (
@@ -193,7 +215,7 @@ def test_checking_and_reporting_grow_in_step(work):
         write(
             work, {f"m{n}": ENTRIES["pixelshuffler"] for n in range(cells // 2)}, {"a": TF, "b": TF}
         )
-        run = stored | {"cells": [], "comparisons": [], "scripts": []}
+        run = stored | {"planned": [], "cells": [], "comparisons": [], "scripts": []}
         for copy, key in itertools.product(range(cells // 8), ("cells", "comparisons", "scripts")):
             text = json.dumps(stored[key])
             for model in {cell["model"] for cell in stored["cells"]}:

@@ -47,6 +47,11 @@ class Subject:
     in_allocator_retry: set[Attempt] = field(default_factory=set)  # those that have fallen asleep
     dozes: bool = False  # one that fell asleep was no OOM
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a trial is running that cannot be presumed to run out of memory."""
+        return bool(self.running - (set() if self.dozes else self.in_allocator_retry))
+
     def end(self, attempt: Attempt, outcome: Outcome | None) -> None:
         """One that was cancelled has no outcome."""
         self.dozes |= attempt in self.in_allocator_retry and outcome not in (None, Outcome.OOM)
@@ -95,7 +100,7 @@ class Metric(ABC):
         return set()
 
     def comparing_trials(self, group: Group) -> list[Order]:
-        """Those that a verdict still needs. It is asked only while nothing of the group runs."""
+        """Those that a verdict still needs. It is asked only while no subject is busy."""
         return []
 
     @abstractmethod

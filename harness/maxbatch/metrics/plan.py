@@ -28,11 +28,10 @@ class Plan:
                     wanted = metric.next_trials(subject, group) if subject.can_run else []
                     start += [(subject, attempt) for attempt in wanted]
                     end += [(subject, attempt) for attempt in metric.abandoned(subject, group)]
+            is_busy = any(subject.is_busy for subject in group.subjects)
+            if not (start or is_busy) and metric.applies(group.subjects[0].model):
+                start = metric.comparing_trials(group)
             if start or any(subject.running for subject in group.subjects):
-                return start, end
-            if metric.applies(group.subjects[0].model) and (
-                start := metric.comparing_trials(group)
-            ):
                 return start, end
             self.stage, changed = self.stage + 1, group.subjects
         return [], []

@@ -87,6 +87,8 @@ class StepTime(Metric):
     name, loop, runs_alone, axis = "time", "time_steps", True, (", ms", 1000)
 
     def comparing_trials(self, group: Group) -> list[Order]:
+        if any(subject.running for subject in group.subjects):
+            return []
         for before, after in group.pairs:
             if orders := _round(before, after, group.threshold):
                 return orders

@@ -1,5 +1,6 @@
 """The largest size as a metric, and in words."""
 
+from dataclasses import replace
 from typing import Any
 
 from maxbatch.matrix.specs import ModelSpec
@@ -8,7 +9,7 @@ from maxbatch.metrics.size import policy
 from maxbatch.metrics.size.growth import exponent
 from maxbatch.metrics.size.search import edge, fitted_peaks
 from maxbatch.metrics.size.verdict import WITNESS_RUNS, change_range, judge_size
-from maxbatch.results.format import Cell, Comparison, Outcome, Status, Verdict
+from maxbatch.results.format import Cell, Comparison, Outcome, Status, Trial, Verdict
 from maxbatch.units import show_bytes, show_change
 
 # A range wider than this says more than the single figure does.
@@ -22,7 +23,7 @@ class LargestSize(Metric):
         return model.needs_search
 
     def next_trials(self, subject: Subject, group: Group) -> list[Attempt]:
-        if subject.running - (set() if subject.dozes else subject.in_allocator_retry):
+        if subject.is_busy:
             return []
         asleep = {attempt for attempt in subject.running if attempt.purpose == "search"}
         wanted = policy.search_trials(subject, policy.space_of(subject, group), asleep)
@@ -34,7 +35,23 @@ class LargestSize(Metric):
         return {a for a in subject.running if top and a.purpose == "search" and a.size > top}
 
     def comparing_trials(self, group: Group) -> list[Order]:
-        return policy.comparing_trials(group)
+        """These need not wait for the sleepers: they are chosen as if each had run out."""
+        real = {self._presumed(subject, group): subject for subject in group.subjects}
+        ahead = {subject: copy for copy, subject in real.items()}
+        if any(each.running and each.cell.status is Status.UNFINISHED for each in real):
+            return []
+        pairs = [(ahead[before], ahead[after]) for before, after in group.pairs]
+        orders = policy.comparing_trials(replace(group, subjects=list(real), pairs=pairs))
+        return [(real[copy], attempt) for copy, attempt in orders]
+
+    def _presumed(self, subject: Subject, group: Group) -> Subject:
+        if not subject.running:
+            return subject
+        ooms = [Trial(**a._asdict(), outcome=Outcome.OOM, seconds=0) for a in subject.running]
+        cell = subject.cell.model_copy(update={"trials": [*subject.cell.trials, *ooms]})
+        copy = replace(subject, cell=cell)
+        copy.cell = cell if subject.is_stored else cell.model_copy(update=self.summary(copy, group))
+        return copy
 
     def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
         cell, space = subject.cell, policy.space_of(subject, group)

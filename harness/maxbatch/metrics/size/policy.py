@@ -153,6 +153,6 @@ def comparing_trials(group: Group) -> list[Order]:
         for (before, after), found in claims
         if found and after.can_run and (before.can_run or before.is_stored)
         for seed in range(1, WITNESS_RUNS + 1)
-        for side, other in ((before, after), (after, before))
+        for side, other in ((after, before), (before, after))
         if side.can_run and seed not in {trial.seed for trial in found.trials(side.cell)}
     ]
