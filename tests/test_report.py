@@ -107,7 +107,7 @@ def test_the_example_offers_its_script_with_javascript_off(work, page):
 
 def test_a_script_goes_with_its_regression_and_a_users_own_file_stays(work):
     work.write("m.py", PAGES)
-    top = "device: cpu\nmemory: 48MiB\nmodels: {m: {use: m.py}}"
+    top = "device: cpu\nmemory: 50MiB\nmodels: {m: {use: m.py}}"
     matrix = f"{top}\nenvironments: {{a: {{{HERE}}}, b: {{{HERE}, env: {{MIB_PER_SAMPLE: %s}}}}}}"
     work.write("m.yaml", matrix % 12)
     assert work.sweep("--with-source").verdicts() == {"m@b": "regression"}

@@ -6,7 +6,7 @@ from support import HERE, MIB, PAGES, has_ended
 
 PAIR = f"""
 device: cpu
-memory: 64MiB
+memory: 66MiB
 environments:
   old: {{{HERE}}}
   new: {{{HERE}, env: {{MIB_PER_SAMPLE: 7}}}}
