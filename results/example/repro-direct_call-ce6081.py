@@ -1,0 +1,512 @@
+#!/usr/bin/env python3
+# Written by maxbatch, and needs nothing of it.
+#
+# The largest batch is 175 in direct_call@tf2.15, and 17 in direct_call@tf2.22, on a CPU. This
+# runs batch 96 in each.
+#
+#   python3 repro-direct_call-ce6081.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-direct_call-ce6081.py before
+#   after/bin/python repro-direct_call-ce6081.py after
+import contextlib
+import functools
+import glob
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import types
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, Type, Union
+
+
+MODEL = r'''
+"""Call ResNet50V2 directly, outside `predict`, as in keras-team/keras#19500.
+
+Keras 2 frees each layer's output once it has been used; the report is that Keras 3 holds them all
+until the call returns. Needs TensorFlow 2.
+"""
+
+import os
+from typing import Any, Callable
+
+import numpy as np
+
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    from tensorflow import keras
+else:
+    import keras
+
+
+def build(batch: int, size: int = 224) -> Callable[[], Any]:
+    model = keras.applications.ResNet50V2(weights=None, input_shape=(size, size, 3))
+    images = np.random.RandomState(0).rand(batch, size, size, 3).astype("float32")
+    return lambda: model(images)
+'''
+
+
+class Request(NamedTuple):
+    device: str = "cpu"
+    framework: Optional[str] = None
+    pool_bytes: Optional[int] = None
+    threads: Optional[int] = None
+    switches: Dict[str, str] = {}
+    skip_allocator_retry: bool = False
+    command: Optional[List[str]] = None
+    model: Optional[str] = None  # with neither this nor a command, a test allocation
+    params: Dict[str, Any] = {}
+    loop: str = "run_steps"  # a function of loops.py
+    steps: int = 3  # an optimizer's state appears in the first, so the second is at full size
+    duration: float = 0
+    deadline: float = 0
+    most_growth: int = 0
+    turns: Optional[Tuple[int, int, bool]] = None  # the pipes to take and give, and who is first
+    channel: int = 0
+
+
+class Ready(NamedTuple):
+    baseline: int  # the resident memory that the imports took
+
+
+class Done(NamedTuple):
+    result: str = "fits"  # as a reproduction script prints it
+    step_seconds: List[float] = []
+    first_peak: Optional[int] = None
+    pool_peak: Optional[int] = None
+    pool_used: Optional[bool] = None
+    resident_peak: Optional[int] = None
+    settings: Dict[str, str] = {}
+    libraries: List[str] = []
+
+
+class WorkerError(Exception):
+    """Its text is the worker's own, and so may be published."""
+
+
+# The kernel may take file pages back at any time, so the most ever seen is what to leave out.
+_most_file_bytes = [0]
+
+
+def _status(pid: str = "self") -> Dict[str, int]:
+    with open(f"/proc/{pid}/status", "rb") as lines:
+        rows = [line.split() for line in lines if line.endswith(b" kB\n")]
+    status = {row[0].decode().rstrip(":"): int(row[1]) * 1024 for row in rows}
+    _most_file_bytes[0] = max(_most_file_bytes[0], status["RssFile"])
+    return status
+
+
+def resident_bytes(pid: str = "self") -> int:
+    status = _status(pid)
+    return status["RssAnon"] + status["RssShmem"] + status["VmSwap"]
+
+
+def restart_high_water() -> int:
+    """Forget the high-water mark, and return the level from which to count."""
+    # Where the kernel refuses, the mark keeps the imports' own peak: a floor, and a low one.
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as control:
+        control.write("5")
+    _most_file_bytes[0] = 0
+    return resident_bytes()
+
+
+def resident_high_water() -> int:
+    mark = _status()["VmHWM"]
+    return max(mark - _most_file_bytes[0], resident_bytes())
+
+
+class Framework:
+    keras: Any = None
+
+    def __init__(self, request: Request) -> None:
+        """Starts the framework, held to the budget."""
+
+    def facts(self) -> Dict[str, str]:
+        """Settings that can change a result without anyone having chosen them."""
+        return {}
+
+    def allocate(self, size: int) -> None:
+        """Take `size` bytes from the pool and give them back."""
+        raise NotImplementedError("this environment has no framework with a memory pool")
+
+    def finish(self, result: Any) -> None:
+        """Return once the step that gave `result` has really run."""
+
+    def current(self) -> Optional[int]:
+        """What the pool has in use now, where it can tell."""
+        return None
+
+    def peak(self) -> Optional[int]:
+        """The most that the pool has had in use, where it can tell."""
+        return None
+
+    def reset_peak(self) -> bool:
+        """Start the peak again from what is in use now. Returns whether it could."""
+        return False
+
+    def pool_used(self) -> Optional[bool]:
+        """Whether the model took anything from the pool, where it can tell."""
+        return None
+
+
+def apply_switches(keras: Any, request: Request) -> None:
+    xla, precision = request.switches.get("xla"), request.switches.get("precision")
+    if (xla or precision) and keras is None:
+        raise WorkerError("'xla' and 'precision' are set through Keras, which is not installed")
+    if xla and "jit_compile" in inspect.signature(keras.Model.compile).parameters:
+        _force_jit(keras.Model, xla == "on")
+    elif xla == "on":
+        raise WorkerError("'xla: on' needs Keras 2.8 or later")
+    if precision and _has_policies(keras):
+        keras.mixed_precision.set_global_policy(precision)
+    elif precision not in (None, "float32"):
+        raise WorkerError(f"'precision: {precision}' needs TensorFlow 2.4 or later")
+
+
+def _force_jit(model: Any, jit: bool) -> None:
+    original = model.compile
+
+    @functools.wraps(original)
+    def forced(*arguments: Any, **options: Any) -> Any:
+        return original(*arguments, **{**options, "jit_compile": jit})
+
+    model.compile = forced
+
+
+def _has_policies(keras: Any) -> bool:
+    return hasattr(getattr(keras, "mixed_precision", None), "set_global_policy")
+
+
+def read_switches(keras: Any) -> Dict[str, str]:
+    """After the steps, since the model may have set its own."""
+    if keras is None:
+        return {}
+    if _has_policies(keras):
+        return {"precision": keras.mixed_precision.global_policy().name}
+    return {"precision": keras.backend.floatx()}
+
+
+MIB = 2**20
+
+
+class TensorFlow(Framework):
+    def __init__(self, request: Request) -> None:
+        device, pool_bytes, threads = request.device, request.pool_bytes, request.threads
+        if pool_bytes and device == "cpu":
+            # Puts the CPU device on the allocator that GPUs use.
+            os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
+            os.environ["TF_CPU_BFC_MEM_LIMIT_IN_MB"] = str(pool_bytes // MIB)
+        self._tf = tf = importlib.import_module("tensorflow")
+        self.keras = tf.keras
+        self._keras_backend = tf.keras.backend  # lazy, and its import is not the model's memory
+        self._device = device.upper() + ":0"
+        self._graph_mode = tf.__version__.startswith("1.")
+        self._config = None
+        gpu_mib = pool_bytes // MIB if pool_bytes and device == "gpu" else None
+        if self._graph_mode:
+            self._start_graph_mode(gpu_mib, threads)
+        else:
+            if request.skip_allocator_retry:
+                self._stop_retrying()
+            self._start_eager_mode(gpu_mib, threads)
+        if pool_bytes and device == "cpu":
+            # This pool grows in doubling regions, which would move the edge. After its first
+            # 2 MiB, one request for all the rest leaves a single region, as a GPU has.
+            self.allocate(256)
+            self.allocate(pool_bytes - 2 * MIB)
+        self._has_peak = bool(pool_bytes) and self.reset_peak()
+        # On a GPU, `finish` takes a few bytes that are not the model's.
+        self._idle_bytes = (self.current() or 0) + (2048 if device == "gpu" else 0)
+
+    def _start_graph_mode(self, gpu_mib: Optional[int], threads: Optional[int]) -> None:
+        """The first session fixes the pool and the thread pools for every later one."""
+        tf = self._tf
+        config = tf.ConfigProto(
+            inter_op_parallelism_threads=threads, intra_op_parallelism_threads=threads
+        )
+        if gpu_mib:
+            config.gpu_options.experimental.virtual_devices.add().memory_limit_mb.append(gpu_mib)
+        self._config = config
+        with tf.Session(graph=tf.Graph(), config=config) as session:
+            if gpu_mib and not any(d.device_type == "GPU" for d in session.list_devices()):
+                raise WorkerError("TensorFlow sees no GPU")
+
+    def _stop_retrying(self) -> None:
+        """The option has no public setter. Where it is missing, the pool just waits as usual."""
+        config = self._tf.compat.v1.ConfigProto()
+        if hasattr(config.gpu_options.experimental, "disallow_retry_on_allocation_failure"):
+            config.gpu_options.experimental.disallow_retry_on_allocation_failure = True
+            importlib.import_module("tensorflow.python.eager.context").context()._config = config
+
+    def _start_eager_mode(self, gpu_mib: Optional[int], threads: Optional[int]) -> None:
+        config = self._tf.config
+        if threads:
+            config.threading.set_inter_op_parallelism_threads(threads)
+            config.threading.set_intra_op_parallelism_threads(threads)
+        if gpu_mib:
+            gpus = config.experimental.list_physical_devices("GPU")
+            if not gpus:
+                raise WorkerError("TensorFlow sees no GPU")
+            cap = config.experimental.VirtualDeviceConfiguration(memory_limit=gpu_mib)
+            config.experimental.set_virtual_device_configuration(gpus[0], [cap])
+        self._tf.constant(0)  # starts the devices, so that a model cannot lift the cap
+
+    def reset_peak(self) -> bool:
+        """The call exists from 2.6, and raises where the allocator keeps no statistics."""
+        try:
+            self._tf.config.experimental.reset_memory_stats(self._device)
+        except (AttributeError, ValueError, self._tf.errors.OpError):
+            return False
+        return True
+
+    def _memory_info(self) -> Dict[str, int]:
+        info: Dict[str, int] = self._tf.config.experimental.get_memory_info(self._device)
+        return info
+
+    def facts(self) -> Dict[str, str]:
+        facts = {
+            "tensorflow": self._tf.__version__,
+            "data format": self._keras_backend.image_data_format(),
+        }
+        # The tag in front of the hash can be years stale, and a nightly's number names no commit.
+        commit = re.search(r"-g([0-9a-f]{7,})", str(getattr(self._tf, "__git_version__", "")))
+        if commit:
+            facts["commit"] = commit.group(1)
+        # oneDNN lowers the peak by up to a third, and its default depends on the processor.
+        try:
+            port = importlib.import_module("tensorflow.python.util._pywrap_util_port")
+            facts["oneDNN"] = "on" if port.IsMklEnabled() else "off"
+        except ImportError:
+            pass
+        return facts
+
+    def allocate(self, size: int) -> None:
+        tf = self._tf
+        empty = importlib.import_module("tensorflow.python.ops.gen_array_ops").empty
+        shape = [size // 256, 64]  # of float32; two axes, since each is an int32
+        if not self._graph_mode:
+            with tf.device(self._device):
+                empty(shape, tf.float32)
+            return
+        with tf.Graph().as_default(), tf.device("/" + self._device):
+            fed = tf.placeholder(tf.int32, [2])  # fed, so that the optimizer cannot fold it away
+            with tf.Session(config=self._config) as session:
+                session.run(empty(fed, tf.float32).op, {fed: shape})
+
+    def finish(self, result: Any) -> None:
+        tf = self._tf
+        if isinstance(result, (tf.Tensor, tf.Operation)) and not hasattr(result, "numpy"):
+            raise WorkerError("the step returned a symbolic tensor, so nothing ran: use a session")
+        if self._device == "GPU:0" and not self._graph_mode and tf.executing_eagerly():
+            with tf.device(self._device):
+                (tf.constant(0.0) + 1).numpy()  # queued behind the step's kernels
+
+    def current(self) -> Optional[int]:
+        return self._memory_info()["current"] if self._has_peak else None
+
+    def peak(self) -> Optional[int]:
+        return self._memory_info()["peak"] if self._has_peak else None
+
+    def pool_used(self) -> Optional[bool]:
+        return self._memory_info()["peak"] > self._idle_bytes if self._has_peak else None
+
+
+def load_build(source: Union[bytes, str], path: str, name: str) -> Callable[..., Any]:
+    sys.path.insert(0, os.path.dirname(path))
+    sys.argv[:] = [path]
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = path
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    build: Callable[..., Any] = module.build
+    return build
+
+
+class Workload(NamedTuple):
+    step: Callable[[], None]
+    framework: Framework
+    request: Request
+    baseline: int
+    send: Callable[[Any], None]
+
+
+def run_model(
+    build: Callable[..., Any],
+    loop: Callable[[Workload], Done],
+    framework: Framework,
+    request: Request,
+    send: Callable[[Any], None],
+) -> Done:
+    baseline = restart_high_water()
+    send(Ready(baseline))
+    step = build(**request.params)
+    if not callable(step):
+        raise WorkerError("build() must return a function that runs one step")
+    done = loop(Workload(lambda: framework.finish(step()), framework, request, baseline, send))
+    return done._replace(
+        pool_peak=framework.peak(),
+        pool_used=done.pool_used or framework.pool_used(),
+        resident_peak=resident_high_water() - baseline,
+        settings=read_switches(framework.keras),
+    )
+
+
+def repeat(work: Workload, count: int) -> None:
+    for _ in range(count):
+        work.step()
+        resident_bytes()  # notes the file pages as they are now
+
+
+def run_steps(work: Workload) -> Done:
+    repeat(work, 1)
+    # Autotuning takes whatever room it finds in the first step, so later ones are read apart.
+    peak, used = work.framework.peak(), work.framework.pool_used()
+    is_apart = work.request.steps > 1 and work.framework.reset_peak()
+    repeat(work, work.request.steps - 1)
+    return Done(first_peak=peak if is_apart else None, pool_used=used)
+
+
+class Side(NamedTuple):
+    request: Request
+    framework: Type[Framework]
+    variables: Dict[str, str]
+    resident_limit: Optional[int]
+
+
+def restart_with_variables(side: Side) -> None:
+    """Some are read only as a process starts."""
+    variables = dict(os.environ, REPRO_STARTED="1", **side.variables)
+    homes = [*sorted(glob.glob(sys.prefix + "/lib/*/site-packages/nvidia/*")), sys.prefix + "/cuda"]
+    for home in homes if side.request.device == "gpu" else ():
+        for name, part in ("LD_LIBRARY_PATH", "/lib"), ("PATH", "/bin"):
+            variables[name] = ":".join(filter(None, [home + part, variables.get(name)]))
+        if os.path.isdir(home + "/nvvm/libdevice"):
+            flags = variables.get("XLA_FLAGS", "")
+            variables["XLA_FLAGS"] = f'--xla_gpu_cuda_data_dir="{home}" {flags}'
+    variables["PATH"] = os.path.dirname(sys.executable) + ":" + variables.get("PATH", "")
+    os.execve(sys.executable, [sys.executable, *sys.argv], variables)
+
+
+def hold_to_limit(side: Side, peak: Optional[int]) -> None:
+    if side.resident_limit and peak and peak > side.resident_limit:
+        raise MemoryError(f"resident memory reached {peak >> 20} MiB")
+
+
+def reproduce_model(side: Side, source: str, loop: Callable[[Workload], Done]) -> str:
+    framework = side.framework(side.request)
+    apply_switches(framework.keras, side.request)
+    build = load_build(source, os.path.abspath("reported_model"), "reported_model")
+    done = run_model(build, loop, framework, side.request, lambda event: None)
+    hold_to_limit(side, done.resident_peak)
+    return done.result
+
+
+def reproduce(
+    setup: str, sides: Dict[str, Side], run: Callable[[Side], str], signs: List[str]
+) -> None:
+    if sys.argv[1:] == ["setup"]:
+        print(setup)
+        return
+    if sys.argv[1:] not in (["before"], ["after"]):
+        sys.exit("Say setup, before or after.")
+    side = sides[sys.argv[1]]
+    if not os.environ.get("REPRO_STARTED"):
+        restart_with_variables(side)
+    try:
+        print("RESULT:", run(side), flush=True)
+    except Exception as error:
+        lines = f"{type(error).__name__}: {error}".splitlines()
+        for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
+            print("RESULT: out of memory:", line.strip()[-300:], flush=True)
+        raise
+
+
+VARIABLES = {
+    'PYTHONHASHSEED': '1',
+    'KERAS_BACKEND': 'tensorflow',
+    'OMP_NUM_THREADS': '1',
+    'OPENBLAS_NUM_THREADS': '1',
+    'MKL_NUM_THREADS': '1',
+    'TF_NUM_INTEROP_THREADS': '1',
+    'TF_NUM_INTRAOP_THREADS': '1',
+    'PJRT_NPROC': '1',
+    'CUDA_VISIBLE_DEVICES': '',
+    'TF_ENABLE_ONEDNN_OPTS': '1',
+}
+
+
+SIDES = {
+    'before': Side(
+        Request(framework='tensorflow', pool_bytes=536870912, threads=1, params={'size': 96, 'batch': 96}),
+        TensorFlow,
+        {**VARIABLES},
+        resident_limit=None,
+    ),
+    'after': Side(
+        Request(framework='tensorflow', pool_bytes=536870912, threads=1, params={'size': 96, 'batch': 96}),
+        TensorFlow,
+        {**VARIABLES},
+        resident_limit=None,
+    ),
+}
+
+
+OOM_SIGNS = [
+    'OOM when allocating',
+    'Out of memory',
+    'Failed to allocate request',
+    'cuMemAllocAsync',
+    'ran out of memory',
+    'failed to allocate memory',
+    'Dst tensor is not initialized',
+    'CUDA out of memory',
+    '_STATUS_ALLOC_FAILED',
+    'cudaErrorMemoryAllocation',
+    ': out of memory',
+    'you tried to allocate',
+    'Unable to allocate',
+    'MemoryError',
+    'Status: 1, message: could not',
+    'ut of memory: Kill',
+    'kill event',
+    'OOMKilled',
+    'Cannot allocate memory',
+    'The paging file is too small',
+    'bytes failed',
+    'std::bad_alloc',
+]
+
+
+SETUP = r'''
+uv venv --no-project --python 3.11 before
+uv pip install --python before --no-deps \
+  absl-py==2.1.0 astunparse==1.6.3 cachetools==5.3.3 \
+  certifi==2024.2.2 charset-normalizer==3.3.2 flatbuffers==24.3.7 \
+  gast==0.5.4 google-auth==2.28.2 google-auth-oauthlib==1.2.0 \
+  google-pasta==0.2.0 grpcio==1.62.1 h5py==3.10.0 \
+  idna==3.6 keras==2.15.0 libclang==16.0.6 \
+  markdown==3.6 markupsafe==2.1.5 ml-dtypes==0.3.2 \
+  numpy==1.26.4 oauthlib==3.2.2 opt-einsum==3.3.0 \
+  packaging==24.0 protobuf==4.25.3 pyasn1==0.5.1 \
+  pyasn1-modules==0.3.0 requests==2.31.0 requests-oauthlib==1.3.1 \
+  rsa==4.9 setuptools==69.2.0 six==1.16.0 \
+  tensorboard==2.15.2 tensorboard-data-server==0.7.2 tensorflow-cpu==2.15.1 \
+  tensorflow-estimator==2.15.0 tensorflow-io-gcs-filesystem==0.36.0 termcolor==2.4.0 \
+  typing-extensions==4.10.0 urllib3==2.2.1 werkzeug==3.0.1 \
+  wheel==0.43.0 wrapt==1.14.1
+uv venv --no-project --python 3.11 after
+uv pip install --python after --no-deps \
+  absl-py==2.5.1 astunparse==1.6.3 certifi==2026.10.19.post1 \
+  charset-normalizer==3.5.3 flatbuffers==26.12.11 gast==0.7.0 \
+  google-pasta==0.2.0 grpcio==1.86.1 h5py==3.14.0 \
+  idna==3.22 keras==3.16.0 libclang==18.1.1 \
+  markdown-it-py==4.4.0 mdurl==0.1.2 ml-dtypes==0.7.0 \
+  namex==0.1.0 numpy==2.4.6 opt-einsum==3.4.0 \
+  optree==0.20.0 packaging==26.4 protobuf==7.37.1 \
+  pygments==2.21.1 requests==2.34.2 rich==15.0.0 \
+  six==1.17.0 tensorflow-cpu==2.22.1 termcolor==3.4.0 \
+  typing-extensions==4.16.0 urllib3==2.8.1 wheel==0.48.0 \
+  wrapt==2.5.2
+'''
+
+
+if __name__ == "__main__":
+    reproduce(SETUP, SIDES, lambda side: reproduce_model(side, MODEL, run_steps), OOM_SIGNS)
