@@ -16,7 +16,7 @@ from maxbatch.report.files import write_report
 from maxbatch.report.labels import last_failure
 from maxbatch.results.store import PRIVATE_FOLDER, RESULTS, write_whole
 
-DETAIL_LINES, MOST_DETAILS = 8, 10
+DETAIL_LINES, MOST_DETAILS = 8, 3
 
 
 @dataclass

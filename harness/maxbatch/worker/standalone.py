@@ -91,5 +91,5 @@ def reproduce(
     except Exception as error:
         lines = f"{type(error).__name__}: {error}".splitlines()
         for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
-            print("RESULT: out of memory:", line.strip()[-300:], flush=True)
+            print("RESULT: out of memory:", line.replace("\x1b[1m", "").strip()[-300:], flush=True)
         raise
