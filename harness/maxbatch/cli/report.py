@@ -8,7 +8,7 @@ import click
 from maxbatch.cli.options import history_option
 from maxbatch.cli.summary import NO_RESULT, exit_code, gate_option, print_summary
 from maxbatch.cli.terminal import make_console
-from maxbatch.engine.journal import JOURNAL, Journal, RunEnded
+from maxbatch.engine.journal import Journal, RunEnded
 from maxbatch.errors import UserError
 from maxbatch.publish.history import check_place, join
 from maxbatch.publish.merge import merge
@@ -16,6 +16,7 @@ from maxbatch.publish.trends import set_in_history
 from maxbatch.report.files import narrow, write_report
 from maxbatch.results import store
 from maxbatch.results.format import Run
+from maxbatch.results.store import JOURNAL
 
 
 @click.command()

@@ -137,9 +137,8 @@ class GroupRun:
         for place, attempt in end:
             place.jobs[attempt].cancelled.set()
         allows = self.budgets.allows_trials
-        if False in [
-            allows(place.spec.environment, place.meter, self.resolve) for place, _ in start
-        ]:
+        allowed = [allows(place.spec.environment, place.meter, self.resolve) for place, _ in start]
+        if not all(allowed):
             self._plan = None
             return
         # A card is never shared, two cards are not one machine, and a command cannot take turns.

@@ -12,10 +12,8 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from maxbatch.results.format import Environment, Record
-from maxbatch.results.store import PRIVATE_FOLDER
+from maxbatch.results.store import JOURNAL
 from maxbatch.trial.runner import TrialResult
-
-JOURNAL = f"{PRIVATE_FOLDER}/journal.jsonl"
 
 
 class RunStarted(Record):

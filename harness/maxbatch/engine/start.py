@@ -17,7 +17,7 @@ from maxbatch.engine import Progress
 from maxbatch.engine.budgets import Budgets
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.environment_pool import EnvironmentPool
-from maxbatch.engine.journal import JOURNAL, Journal, RunEnded, RunStarted, read_journal
+from maxbatch.engine.journal import Journal, RunEnded, RunStarted, read_journal
 from maxbatch.engine.scheduler import Scheduler
 from maxbatch.engine.trial_log import TrialLog
 from maxbatch.errors import UserError
@@ -25,7 +25,7 @@ from maxbatch.matrix.specs import CellSpec, Matrix, Shard
 from maxbatch.meters import make_meter
 from maxbatch.results.digest import digest, private_digest
 from maxbatch.results.format import Run
-from maxbatch.results.store import RESULTS, claim_folder, load, rendered_files, set_aside
+from maxbatch.results.store import JOURNAL, RESULTS, claim_folder, load, rendered_files, set_aside
 from maxbatch.trial.launch import Forks
 from maxbatch.units import count
 

@@ -417,10 +417,6 @@ class Run(Record):
         """`run` is the id of the run that the cell comes from."""
         return self.earlier.get(run, self).environments[cell.environment_key]
 
-    def baseline_cells(self) -> dict[str, tuple[str, Cell]]:
-        """By cell id, each with the id of its run."""
-        return {cell.id: (name, cell) for name, run in self.earlier.items() for cell in run.cells}
-
     def by_side(self) -> dict[tuple[str, str], Cell]:
         parts: dict[str, Run | Earlier] = {**self.earlier, self.id: self}
         return {(name, cell.id): cell for name, part in parts.items() for cell in part.cells}

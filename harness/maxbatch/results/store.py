@@ -24,6 +24,7 @@ RESULTS = "results.json"
 REPORT = "report.html"
 ISSUE = "issue.md"
 PRIVATE_FOLDER = ".private"
+JOURNAL = f"{PRIVATE_FOLDER}/journal.jsonl"
 SCRIPT_MARK = "# Written by maxbatch, and needs nothing of it."
 BASELINES = "baselines.json"  # in a history
 
@@ -83,7 +84,9 @@ def load_as(kind: type[Kind], path: Path) -> Kind:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise UserError(f"{file} is damaged or is not a maxbatch run: {where} {first['msg']}.") from None
+        raise UserError(
+            f"{file} is damaged or is not a maxbatch run: {where} {first['msg']}."
+        ) from None
 
 
 def write_whole(file: Path, text: str) -> None:
@@ -134,6 +137,6 @@ def set_aside(folder: Path, run: str) -> Path:
     (place := next(each for each in places if not each.exists())).mkdir(parents=True)
     for file in rendered_files(folder):
         file.unlink()
-    for file in filter(Path.exists, (folder / RESULTS, private / "logs", private / "journal.jsonl")):
+    for file in filter(Path.exists, (folder / RESULTS, private / "logs", folder / JOURNAL)):
         file.rename(place / file.name)
     return place

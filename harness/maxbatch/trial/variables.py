@@ -14,12 +14,14 @@ from maxbatch.metrics.base import Metric
 from maxbatch.units import GIB
 
 _INHERITED = ("HOME", "USER", "LOGNAME", "PATH")
-_THREAD_COUNTS = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
-_THREAD_COUNTS += [
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
     "TF_NUM_INTEROP_THREADS",
     "TF_NUM_INTRAOP_THREADS",
-    "PJRT_NPROC",
-]  # JAX's is last
+    "PJRT_NPROC",  # JAX
+)
 
 
 def attempt_variables(metric: Metric, meter: Meter, seed: int) -> dict[str, str]:
