@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maxbatch.metrics.base import why_not_comparable
+from maxbatch.metrics.plan import compare
 from maxbatch.metrics.size.verdict import change_range, claim, judge_size
+from maxbatch.results.format import Run
 from support import add_witness, make_cell
 
 
@@ -11,7 +12,9 @@ def witnessed(before, after, better=("fit",) * 3, worse=("oom",) * 3, stored=Fal
     if found := claim(before, after, 0.05):
         add_witness(found.better, found.worse, found.size, better)
         add_witness(found.worse, found.better, found.size, worse)
-    return judge_size(before, after, 0.05, stored=stored)
+    run = Run.model_construct(id="today", threshold=0.05)
+    [comparison] = compare(run, before, after, "earlier" if stored else "")
+    return comparison
 
 
 @pytest.mark.parametrize(
@@ -31,6 +34,8 @@ def witnessed(before, after, better=("fit",) * 3, worse=("oom",) * 3, stored=Fal
         ((64, None, "at_limit"), (32, 33), "regression", -0.5, 48),
         ((64, 65), (32, None, "limited"), "inconclusive", -0.5, None),
         ((64, None, "at_limit"), (64, None, "at_limit"), "inconclusive", 0, None),
+        ((64, 65), (None, None, "failed"), "not_comparable", None, None),
+        ((None, None, "unavailable"), (64, 65), "not_comparable", None, None),
     ],
 )
 def test_verdicts(before, after, verdict, change, witness):
@@ -75,8 +80,12 @@ def test_another_pairs_witness_does_not_count():
 )
 def test_unlike_conditions_are_not_compared(difference):
     before = make_cell("a", 24, 25, params={"width": 1})
-    assert why_not_comparable(before, make_cell("b", 16, 17, model_hash="edited")) is None
-    assert why_not_comparable(before, make_cell("b", 16, 17, **difference))
+    assert witnessed(before, make_cell("b", 16, 17, **difference)).verdict == "not_comparable"
+
+
+def test_an_edited_model_is_judged():
+    edited = make_cell("b", 16, 17, model_hash="edited")
+    assert witnessed(make_cell("a", 24, 25), edited).verdict == "regression"
 
 
 def test_a_loss_of_one_step_is_judged_by_the_sizes_that_can_be_used():
@@ -112,6 +121,9 @@ def test_two_brackets_of_one_edge_never_claim_a_change(edge, slack):
     before = make_cell("a", max(edge - slack[0], 1), edge + 1 + slack[1])
     after = make_cell("b", max(edge - slack[2], 1), edge + 1 + slack[3])
     assert claim(before, after, 0.05) is None
+    widest = max(after.first_oom - 1, before.first_oom - 1) / min(after.max, before.max) - 1
+    if widest < 0.05:
+        assert judge_size(before, after, 0.05).verdict == "unchanged"
 
 
 @given(st.integers(1, 2000), st.integers(1, 2000), st.lists(st.integers(0, 60), min_size=4))

@@ -1,6 +1,7 @@
 """The same command goes on where it stopped, and measures again only what is stale."""
 
 import signal
+import sys
 
 import pytest
 
@@ -84,6 +85,22 @@ def test_a_stale_cell_is_dropped_even_when_it_is_not_selected(work):
     work.write("parts/helper.py", "MIB = 9")
     results = work.sweep("--env", "a")
     assert ([cell["id"] for cell in results["cells"]], results["comparisons"]) == (["m@a"], [])
+
+
+ON_ANOTHER_PROCESSOR = """
+import runpy
+from maxbatch.device import host
+
+host.processor = lambda: "another processor"
+runpy.run_module("maxbatch", run_name="__main__")
+"""
+
+
+def test_a_run_from_another_device_is_stale(work):
+    work.sweep()
+    trials(work)
+    work.sweep(program=(sys.executable, "-c", ON_ANOTHER_PROCESSOR))
+    assert measured(work) == {"a", "b"}
 
 
 def test_a_new_thread_count_or_variable_is_another_key(work):

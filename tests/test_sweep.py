@@ -6,7 +6,7 @@ from support import HERE, MIB, PAGES, has_ended
 
 PAIR = f"""
 device: cpu
-memory: 66MiB
+memory: 64MiB
 environments:
   old: {{{HERE}}}
   new: {{{HERE}, env: {{MIB_PER_SAMPLE: 7}}}}
