@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Group
 from maxbatch.metrics.plan import Plan
-from maxbatch.metrics.size.growth import exponent, size_at
 from maxbatch.metrics.size.search import Edge, Reading, Space, fitted_peaks
+from maxbatch.profile.peaks import exponent, size_at
 from maxbatch.results.format import Outcome, Status, Trial
 from peers import double_and_bisect
 from support import make_cell, make_subject

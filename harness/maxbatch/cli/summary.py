@@ -53,7 +53,13 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
             table.add_row(cell.model, cell.environment, budget, result, Text("; ").join(verdicts))
     console.print(table)
     changes = findings.changes
-    lines = [f"{v.number}. {v.sentence}{v.known_label and f' ({v.known_label})'}" for v in changes]
+    lines = []
+    for view in changes:
+        known = f" ({view.known_label})" if view.known_label else ""
+        lines += [
+            f"{view.number}. {view.sentence}{known}",
+            *([f"   {view.why}"] if view.why else []),
+        ]
     if changes and not changes[0].is_main:
         lines[:0] = [findings.headline, "Between environments, which does not gate:"]
     lines = [*(lines or [findings.headline]), *run.notes]

@@ -52,12 +52,17 @@ class OneSize(LargestSize):
     """One trial in place of a search."""
 
     size: int
+    steps: int | None = None
 
     def trial(self, cell: Cell) -> Trial | None:
         return next((t for t in cell.trials_for("search")[::-1] if t.size == self.size), None)
 
     def next_trials(self, subject: Subject, group: Group) -> list[Attempt]:
-        return [] if subject.running or self.trial(subject.cell) else [Attempt(self.size)]
+        return (
+            []
+            if subject.running or self.trial(subject.cell)
+            else [Attempt(self.size, steps=self.steps)]
+        )
 
     def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
         if not (trial := self.trial(subject.cell)) or trial.outcome in (Outcome.FIT, Outcome.OOM):
@@ -129,7 +134,8 @@ class EnvironmentComparer:
 
     def _matches_new_side(self, spec: EnvironmentSpec, pair: ComparedPair) -> bool:
         if pair.comparison.witness:
-            runs_out = self._runs_out(spec, OneSize(pair.comparison.witness))
+            steps = max(self.cell(end).steps for end in (pair.before, pair.after))
+            runs_out = self._runs_out(spec, OneSize(pair.comparison.witness, steps))
             if (unseen := self.cell(spec).outside_pool) and not self.cell(pair.before).outside_pool:
                 raise UnavailableError(f"The meter of the ends cannot see it: {unseen}.")
             return runs_out == (pair.verdict is Verdict.REGRESSION)
@@ -153,6 +159,8 @@ class EnvironmentComparer:
 def share_of_change(part: ComparedPair, whole: ComparedPair) -> float:
     """How much of the whole change the part is, on a scale where changes in a row add up."""
     some, total = part.comparison.change, whole.comparison.change
+    if whole.comparison.need_change and not whole.comparison.witness:  # the batch may be the same
+        some, total = part.comparison.need_change, whole.comparison.need_change
     if some is None or not total or min(some, total) <= -1:
         return 1
     return math.log1p(some) / math.log1p(total)

@@ -11,7 +11,7 @@ from maxbatch.engine.scheduler import Job, Kind, in_turns
 from maxbatch.engine.trial_log import Measurement, cell_key
 from maxbatch.frameworks import framework_named
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec
-from maxbatch.meters import GpuAllocator, Meter
+from maxbatch.meters import CpuAllocator, GpuAllocator, Meter
 from maxbatch.metrics import metric_of
 from maxbatch.metrics.base import Attempt, Group, Metric, Subject
 from maxbatch.metrics.plan import Plan
@@ -51,6 +51,16 @@ class Place(Subject):
     measurement: Measurement
     jobs: dict[Attempt, Job] = field(default_factory=dict)
     said: str = ""
+
+    def in_full(self, attempt: Attempt) -> Attempt:
+        """With what the cell's profiles have shown: how many steps, and whether to wait."""
+        is_futile = self.cell.is_serial and attempt.purpose in ("search", "witness")
+        return attempt._replace(
+            steps=None
+            if self.model.command
+            else attempt.steps or self.model.steps or self.cell.steps,
+            skip_allocator_retry=attempt.skip_allocator_retry or is_futile,
+        )
 
 
 @dataclass(eq=False)
@@ -100,9 +110,12 @@ class GroupRun:
         if not (place := self.known.get(measurement.key)):
             cell = _new_cell(spec, meter, self._pool.device, measurement)
             place = Place(cell, model, spec=spec, meter=meter, measurement=measurement)
+            framework, packages = framework_named(record.framework), record.packages
             place.can_skip_allocator_retry = isinstance(meter, GpuAllocator) and (
-                framework_named(record.framework).can_skip_allocator_retry(record.packages)
+                framework.can_skip_allocator_retry(packages)
             )
+            place.has_cpu_pool = isinstance(meter, CpuAllocator)
+            place.can_record = not model.command and framework.can_record(packages)
         cell, baseline = place.cell, request.baselines.get(spec.id)
         place.spec, place.model, cell.measure = spec, model, list(model.measure)
         place.can_run = is_chosen and not (check and check.reason)
@@ -151,7 +164,9 @@ class GroupRun:
     def _submit(self, orders: "Orders") -> None:
         pool, (first, purpose) = self._pool, (orders[0][0], orders[0][1].purpose)
         works = [
-            partial(pool.runners[p.spec.environment.name].trial, p.model, p.meter, attempt)
+            partial(
+                pool.runners[p.spec.environment.name].trial, p.model, p.meter, p.in_full(attempt)
+            )
             for p, attempt in orders
         ]
 
@@ -172,7 +187,7 @@ class GroupRun:
                 place.said = text
 
         # Searches end a few cells at a time. Other trials keep the order that they were asked in.
-        rank = self.rank + (self.places.index(first) if purpose == "search" else 0)
+        rank = self.rank + (self.places.index(first) if purpose in ("profile", "search") else 0)
         kind: Kind = "alone" if metric_of(purpose).runs_alone else "trial"
         job = Job(kind, partial(in_turns, works), on_end, on_asleep, rank // pool.scheduler.most)
         pool.scheduler.submit(job)

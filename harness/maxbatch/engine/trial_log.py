@@ -16,6 +16,7 @@ from maxbatch.engine.journal import Journal, TrialEnded
 from maxbatch.errors import UserError
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.meters import Meter
+from maxbatch.profile.scaling import Profile
 from maxbatch.results.digest import digest, file_digest
 from maxbatch.results.format import Environment, Outcome, Trial
 from maxbatch.trial.runner import Answer
@@ -114,6 +115,7 @@ class TrialLog:
         if (result := entry.result) is None:
             measurement.cut_short.append(entry.size)
             return
+        result.trial.profile = result.recorded and Profile(result.trial.size, result.recorded)
         measurement.trials.append(result.trial)
         measurement.facts |= result.facts
         measurement.settings |= result.settings

@@ -33,6 +33,10 @@ class Framework:
     def can_skip_allocator_retry(self, packages: Texts) -> bool:
         return False
 
+    def can_record(self, packages: Texts) -> bool:
+        """Whether it has an instrument that reports what it allocates."""
+        return bool(self.name)
+
     def switch_variables(self, switches: Texts, packages: Texts) -> dict[str, str]:
         """Those for a GPU. The worker sets XLA and the precision, through Keras."""
         variables = {}

@@ -31,6 +31,9 @@ class TensorFlow(Framework):
     def can_skip_allocator_retry(self, packages: Texts) -> bool:
         return not _is_before(self.version_in(packages), (2, 15))
 
+    def can_record(self, packages: Texts) -> bool:
+        return not _is_before(self.version_in(packages), (2, 3))
+
     def smaller_card_variables(self, share: float, packages: Texts) -> dict[str, str]:
         percent = max(round(_SLOP_FACTOR * share), 1)
         if percent >= _SLOP_FACTOR or _is_before(self.version_in(packages), (2, 16)):

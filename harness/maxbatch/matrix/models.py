@@ -65,7 +65,9 @@ def expand_model(top: Place, family: str, entry: ModelEntry) -> Iterator[ModelSp
         use, params = fields.pop("use"), fields["params"]
         all_but_compared = use, fields["memory"], params | {fields.pop("compare"): None}
         first = firsts.setdefault(repr(all_but_compared), name)
-        fields["measure"] = tuple(dict.fromkeys(entry.measure))
+        # The comparison of the largest size has the need in it.
+        asked = (each for each in entry.measure if each != "need" or "max" not in entry.measure)
+        fields["measure"] = tuple(dict.fromkeys(asked))
         fields["size"] = params.get(entry.search, 1 if _has_no_size(entry) else None)
         fields["compared_with"] = first if first != name else None
         yield ModelSpec(name, family, files.get(use or family), **fields)
@@ -77,13 +79,16 @@ def _placeholders(entry: ModelEntry) -> tuple[str, ...]:
 
 def _has_no_size(entry: ModelEntry) -> bool:
     """A command that is only followed or timed need not take one."""
-    sized = "max" in entry.measure or entry.require or entry.search in _placeholders(entry)
+    sized = {"max", "need"} & {*entry.measure} or entry.require
+    sized = sized or entry.search in _placeholders(entry)
     return bool(entry.command) and not sized
 
 
 def _check_sizes(place: Place, entry: ModelEntry) -> None:
     if entry.limit < entry.step:
         place.at("limit").fail(f"'limit' is under 'step'. Raise it to {entry.step}.")
+    if entry.steps and entry.command:
+        place.at("steps").fail("a command runs its own steps. Remove 'steps'.")
     if entry.require and (entry.require > entry.limit or entry.require % entry.step):
         message = "'require' is never tried. Make it a multiple of 'step', at most 'limit'."
         place.at("require").fail(message)

@@ -139,6 +139,7 @@ class ModelEntry(Section):
     limit: _Whole = 65536
     timeout: Annotated[float, PlainValidator(values.seconds)] = 600
     duration: Annotated[float, PlainValidator(values.seconds)] = 20
+    steps: Annotated[int | None, PlainValidator(values.whole)] = None
     require: Annotated[int | None, PlainValidator(values.whole)] = None
     compare: _Text = None
 

@@ -70,6 +70,7 @@ class ModelSpec:
     duration: float
     require: int | None
     size: int | None  # for leaks and step time, where the matrix fixes it
+    steps: int | None = None  # of a trial, where the matrix fixes them
     compared_with: str | None = None  # the model that has the first value of `compare`
 
     @property
@@ -83,7 +84,8 @@ class ModelSpec:
 
     @property
     def needs_search(self) -> bool:
-        return "max" in self.measure or self.size is None or self.require is not None
+        lacks_size = self.size is None and self.measure != ("need",)
+        return "max" in self.measure or lacks_size or self.require is not None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from maxbatch.results.format import (
     AtOneSize,
     Cell,
     Comparison,
+    Growth,
     MetricName,
     Outcome,
     Purpose,
@@ -28,8 +29,11 @@ class Attempt(NamedTuple):
     size: int
     purpose: Purpose = "search"
     seed: int = 0  # orders Python's sets, which can move a graph's buffers and with them the edge
-    skip_allocator_retry: bool = False  # on a GPU: do not wait 10 s for memory
+    skip_allocator_retry: bool = False  # do not wait 10 s for memory
     partner: str | None = None  # the measurement of the cell that it is compared with
+    steps: int | None = None  # where they are not the cell's own
+    watches: bool = False
+    records: bool = False
 
 
 @dataclass(eq=False)
@@ -41,6 +45,8 @@ class Subject:
     is_stored: bool = False  # a baseline from an earlier run, whose results never change
     can_run: bool = True
     can_skip_allocator_retry: bool = False
+    has_cpu_pool: bool = False
+    can_record: bool = False  # its framework reports allocations
     becomes_baseline: bool = False
     like: Cell | None = None  # a cell that is expected to have the same bracket
     running: set[Attempt] = field(default_factory=set)
@@ -78,6 +84,10 @@ class Finding:
     change: float | None = None
     witness: int | None = None
     reason: str = ""
+    need_change: float | None = None
+    need_size: int | None = None
+    growth: list[Growth] = field(default_factory=list)
+    explained: float | None = None
 
 
 class Metric(ABC):

@@ -10,10 +10,7 @@ from maxbatch.units import show_bytes
 
 def test_allocations(meter: Meter) -> list[Attempt]:
     """No wait could make room for the one that is over the budget."""
-    return [
-        Attempt(size, skip_allocator_retry=size > meter.size and meter.device == "gpu")
-        for size in meter.test_sizes
-    ]
+    return [Attempt(size, skip_allocator_retry=size > meter.size) for size in meter.test_sizes]
 
 
 def check_budget(meter: Meter, trials: Sequence[Trial], problem: str = "") -> BudgetCheck | None:

@@ -10,6 +10,8 @@ from maxbatch.publish.export import Exporter
 from maxbatch.results.format import PRIVATE, Cell, Earlier, Gap, Run, Status
 from maxbatch.results.store import load
 
+SIZES = {"max", "need"}
+
 
 @dataclass(frozen=True)
 class Baselines:
@@ -47,7 +49,9 @@ class Baselines:
                 found[name] = source, _keep_figures(cell)
                 # A run of 0.2 does not say whether it searched only to find a size for the rest.
                 had = cell.measure or [m for m in cell.metrics() if m != "max"] or ["max"]
-                if dropped := ", ".join(each for each in had if each not in chosen[name]):
+                # A need is compared with that of any search, and a search has a need of its own.
+                has = {*chosen[name], *(SIZES if SIZES & {*chosen[name]} else ())}
+                if dropped := ", ".join(each for each in had if each not in has):
                     problem = f"has a baseline for '{dropped}', which is no longer measured."
             if problem:
                 reason = f"{name} {problem} {self.advice}"

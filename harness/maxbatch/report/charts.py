@@ -11,7 +11,7 @@ from pygal.etree import etree
 
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.step_time import stats
-from maxbatch.results.format import Cell, Trend
+from maxbatch.results.format import Cell, Comparison, Trend
 from maxbatch.units import MIB, show_bytes
 
 Cells = Mapping[str, Cell]  # by label
@@ -102,7 +102,8 @@ def _peaks(cells: Cells) -> Iterator[Figure]:
     lines: list[Series] = []
     rings: list[Series] = []
     for index, cell in enumerate(cells.values()):
-        trials = [t for t in cell.trials if t.purpose in ("search", "witness")]
+        trials = [t for t in cell.trials if t.purpose in ("profile", "search", "witness")]
+        trials = [t for t in trials if not (t.records and cell.meter == "process")]
         if peaks := {t.size: t.peak_bytes / MIB for t in trials if t.peak_bytes is not None}:
             lines.append((sorted(peaks.items()), colour(index), _DOTTED))
         if cell.first_oom:
@@ -112,6 +113,32 @@ def _peaks(cells: Cells) -> Iterator[Figure]:
         cap: Series = [(0, budget), (widest, budget)], "budget", _LINE
         caption = f"○ out of memory ╌ budget, {show_bytes(first.budget_bytes)}"
         yield from _plot([cap, *lines, *rings], first.search, "peak, MiB", caption)
+
+
+def memory_over_step(comparison: Comparison, before: Cell, after: Cell) -> Figure | None:
+    """Both sides at one size. Under each lies the kind of layer that changed most."""
+    size, kinds = comparison.need_size, [entry.kind for entry in comparison.growth[:1]]
+    series: list[Series] = []
+    for index, cell in enumerate((before, after)):
+        if not (cell.use and cell.need and size):
+            return None
+        share = (size / cell.use.size) ** cell.need.power
+        for curve in (each for each in cell.use.curves if not each.kind or each.kind in kinds):
+            pairs = zip(curve.fixed_bytes, curve.growing_bytes, strict=True)
+            levels = [(fixed + growing * share) / MIB for fixed, growing in pairs]
+            # A level holds until the next one, as memory does between two requests.
+            points = [
+                (100 * (number + end) / len(levels), level)
+                for number, level in enumerate(levels)
+                for end in (0, 1)
+            ]
+            if curve.kind:
+                series.append(([(0, 0), *points, (100, 0)], f"part {colour(index)}", _LINE))
+            else:
+                series.append((points, colour(index), _LINE))
+    caption = f"shaded: {kinds[0]}" if len(series) > 2 else ""
+    y_title = f"MiB at {after.search} {size}"
+    return next(_plot(series, "% of the step's allocations", y_title, caption), None)
 
 
 def _leaks(cells: Cells) -> Iterator[Figure]:

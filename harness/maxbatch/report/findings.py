@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from maxbatch.metrics import METRICS
-from maxbatch.report import culprits, labels
+from maxbatch.report import culprits, growth_text, labels
 from maxbatch.results.format import Cell, Comparison, Run, Script, Status, Verdict
 from maxbatch.units import count, show_bytes
 
@@ -36,6 +36,7 @@ class ComparisonView:
         self.change = self.metric.change_text(comparison, old.cell, new.cell)
         # Whether a script is written for it, given leave to publish the source.
         self.can_have_script = self.is_regression and self.is_main and not comparison.reason
+        self.can_have_script &= comparison.metric != "need"
         self.script: Script | None = None
         self.number = 0  # among the run's findings, if it is one
 
@@ -67,10 +68,23 @@ class ComparisonView:
         budget = f"under {show_bytes(after.budget_bytes)} " if self.metric.name == "max" else ""
         device = f"{'a' if after.device == 'cpu' else 'the'} {labels.device_label(after)}"
         device += f" imitating a {after.imitates}" if after.imitates else ""
+        if self.metric.name == "max" and not self.comparison.witness:
+            change = self.comparison.need_change or 0
+            moved = f"{'rose' if change > 0 else 'fell'} by {abs(change):.0%}"
+            return (
+                f"The memory need {subject} {moved}. The {self.what} is {first} and {second}, "
+                f"{budget}on {device}."
+            )
         return (
             f"The {self.what} {subject} {self.verb} from {first} to {second}"
             f"{f', a change of {self.change}' if self.change else ''}, {budget}on {device}."
         )
+
+    @property
+    def why(self) -> str:
+        worse = self.new if self.is_regression else self.old
+        name = worse.place if self.is_one_model else worse.cell.model
+        return growth_text.why(self.comparison, self.old.cell, self.after, name)
 
     @property
     def evidence(self) -> str:
@@ -119,7 +133,7 @@ class Findings:
                 bool(view.known_label),
                 bool(run.culprits) and view.verdict != run.culprits[0].direction,
                 not view.is_regression,
-                -abs(view.comparison.change or 1),
+                -abs(view.comparison.change or view.comparison.need_change or 1),
             ),
         )
         self.by_cell, self.by_heading = defaultdict(list), defaultdict(list)

@@ -5,12 +5,7 @@ import re
 from maxbatch.frameworks import FRAMEWORKS
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Metric
-from maxbatch.metrics.size.growth import memory_parts
 from maxbatch.results.format import Cell, Environment, Outcome, Trial
-from maxbatch.units import show_bytes
-
-# A part counts as having grown when it gives at least this share of the whole rise.
-_LEAST_SHARE = 0.25
 
 
 def device_label(cell: Cell) -> str:
@@ -35,6 +30,8 @@ def stack(environment: Environment) -> str:
 def answered(cell: Cell) -> list[Metric]:
     """The metrics that have something to say of it. The largest size says why none has."""
     found = [each for name, each in METRICS.items() if getattr(cell, name) is not None]
+    found = [each for each in found if each.name != "need" or each.name in cell.measure]
+    found.sort(key=lambda each: each.name != "max")
     return found if found and cell.status.has_result else [METRICS["max"]]
 
 
@@ -49,28 +46,6 @@ def short_answers(cell: Cell) -> dict[str, str]:
 def last_failure(cell: Cell) -> Trial | None:
     """The trial that shows why the cell goes no higher."""
     above = [t for t in cell.trials if t.outcome is not Outcome.FIT and t.size > (cell.max or 0)]
+    # A profile that failed only steers a search, unless it is what ended it.
+    above = [t for t in above if t.purpose != "profile"] or above[::-1]
     return min(above, key=lambda trial: trial.size, default=None)
-
-
-def parts_label(cell: Cell) -> str:
-    parts = memory_parts(cell)
-    return "about {} fixed and {} a sample".format(*map(show_bytes, parts)) if parts else ""
-
-
-def what_grew(better: Cell, worse: Cell) -> str:
-    old, new = memory_parts(better), memory_parts(worse)
-    if not (old and new and worse.first_oom):
-        return ""
-    rises = {
-        "the fixed part": (new[0] - old[0], old[0], new[0]),
-        "the part per sample": ((new[1] - old[1]) * worse.first_oom, old[1], new[1]),
-    }
-    whole = sum(rise for rise, _, _ in rises.values())
-    if whole < 0.02 * worse.budget_bytes:
-        return "The peaks did not grow, which points to how the blocks lie in the pool."
-    grown = [
-        f"{name}, from about {show_bytes(was)} to {show_bytes(now)}"
-        for name, (rise, was, now) in rises.items()
-        if rise >= _LEAST_SHARE * whole
-    ]
-    return f"What grew is {', and '.join(grown)}."

@@ -8,7 +8,7 @@ import jinja2
 
 from maxbatch import paths
 from maxbatch.metrics import METRICS
-from maxbatch.report import culprits, labels, oom_text
+from maxbatch.report import culprits, growth_text, labels, oom_text
 from maxbatch.units import count, show_bytes
 
 _MARKUP = re.compile(
@@ -56,7 +56,7 @@ def _environment(suffix: str) -> jinja2.Environment:
         "fenced": fenced,
     }
     jinja.globals.update(labels=labels, oom_text=oom_text, culprits=culprits)
-    jinja.globals.update(count=count, metrics=METRICS)
+    jinja.globals.update(count=count, growth_text=growth_text, metrics=METRICS)
     return jinja
 
 

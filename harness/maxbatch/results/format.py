@@ -4,21 +4,27 @@ The engine fills them with all that it knows. publish/export.py decides what res
 """
 
 import json
+import math
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 FORMAT = 1
 # Stands for a value that was withheld. Runs of 0.2 have <secret>.
 PRIVATE = "<private>"
+# An optimizer's state appears in the first step, so the second is the first at full size.
+LEAST_STEPS = 3
 
 DeviceKind = Literal["cpu", "gpu"]
 MeterName = Literal["allocator", "process"]
-MetricName = Literal["max", "leak", "time"]
+MetricName = Literal["max", "need", "leak", "time"]
 LeakVerdict = Literal["leak", "none", "inconclusive"]
-Purpose = Literal["search", "witness", MetricName]
+Purpose = Literal["profile", "search", "witness", MetricName]
+Role = Literal["weights", "optimizer", "activations", "gradients", "workspace", "data"]
+GrowthKind = Literal["new", "larger", "held_longer"]
 
 
 def is_withheld(value: object) -> bool:
@@ -151,6 +157,84 @@ class Samples(Record):
     device: list[int] = []  # the pool, or for a command the card; empty without a reading
 
 
+class Line(Record):
+    """`fixed_bytes + bytes_per_sample * size**power`."""
+
+    fixed_bytes: int
+    bytes_per_sample: int | float
+    power: int | float = 1
+
+    @classmethod
+    def rounded(cls, fixed: float, per_sample: float, power: float) -> Self:
+        short = round(per_sample) if per_sample >= 1e5 else float(f"{per_sample:.6g}")
+        return cls(fixed_bytes=round(fixed), bytes_per_sample=short, power=power)
+
+    def at(self, size: float) -> float:
+        return self.fixed_bytes + self.bytes_per_sample * math.pow(size, self.power)
+
+    def edge(self, budget: int) -> float:
+        """The unrounded size at which it meets the budget."""
+        room = max(budget - self.fixed_bytes, 0)
+        return (
+            math.pow(room / self.bytes_per_sample, 1 / self.power)
+            if self.bytes_per_sample
+            else math.inf
+        )
+
+
+class Need(Line):
+    """A fit to profiles. Its own line is that of a typical one of its `processes`."""
+
+    source: Literal["allocations", "peaks"]
+    processes: list[Line]
+    noise: float = 0  # by what share the best process's edge lies over the worst one's
+    is_steady: bool = False  # nothing that ran has an order that varies
+
+
+class Part(Line):
+    """Tensors of one kind of layer, role and op. With no `layer`, of all those not named."""
+
+    kind: str
+    role: Role
+    op: str = ""
+    layer: str = ""
+    tensors: int
+    layers: int
+
+
+class Curve(Record):
+    """Memory over a step, of one kind of layer or, with no `kind`, of everything."""
+
+    kind: str
+    fixed_bytes: list[int]
+    growing_bytes: list[int]
+
+
+class MemoryUse(Record):
+    """What takes the memory, at the `size` where the need meets the budget."""
+
+    size: int
+    at_peak: list[Part]
+    in_step: list[Part]  # all that the step makes, whether or not it lives to the peak
+    curves: list[Curve]
+
+
+class Growth(Record):
+    name: str
+    op: str
+    before_bytes: int
+    after_bytes: int
+    kind: str = ""
+    role: Role
+    how: GrowthKind  # said of the side that has more
+    layers: int
+    more_tensors: int  # that it has at the peak
+
+    @property
+    def difference(self) -> int:
+        return self.after_bytes - self.before_bytes
+
+
 class Trial(Record):
     size: int
     purpose: Purpose
@@ -169,6 +253,11 @@ class Trial(Record):
     partner: str | None = None
     samples: Samples | None = None
     step_seconds: list[float] = []
+    steps: int | None = None  # that it ran, or had begun when it failed
+    watches: bool = False  # it went on, to see whether the peak would rise
+    peak_step: int | None = None  # the last in which it did
+    records: bool = False
+    profile: SkipJsonSchema[Any] = Field(default=None, exclude=True)  # the journal keeps it
 
     def need_bytes(self, device: DeviceKind) -> int | None:
         """The peak, without the room that autotuning takes on a GPU only because it is there."""
@@ -223,6 +312,10 @@ class Cell(Record):
     max: int | None = None
     first_oom: int | None = None
     exponent: float | None = None
+    need: Need | None = None
+    use: MemoryUse | None = None
+    steps: int = LEAST_STEPS
+    is_serial: bool = False  # nothing could free memory while a request waits, so none waited
     measure: list[MetricName] = []
     require: int | None = None
     timeout: float
@@ -254,10 +347,14 @@ class Cell(Record):
         size = self.time.size if self.time else None
         return [s for trial in self.trials if trial.size == size for s in trial.step_seconds]
 
+    def is_final(self, trial: Trial) -> bool:
+        """Whether no wait for memory could have changed its outcome."""
+        return self.is_serial or not trial.skip_allocator_retry
+
     @property
     def misses_requirement(self) -> bool:
         tried = [t for t in self.trials_for("search") if t.size == self.require]
-        failed = any(t.outcome is not Outcome.FIT and not t.skip_allocator_retry for t in tried)
+        failed = any(t.outcome is not Outcome.FIT and self.is_final(t) for t in tried)
         return self.max is not None and (self.max < (self.require or 0) or failed)
 
 
@@ -273,6 +370,10 @@ class Comparison(Record):
     verdict: Verdict
     change: float | None = None
     witness: int | None = None
+    need_change: float | None = None
+    need_size: int | None = None  # at which that and `growth` are given
+    growth: list[Growth] = []
+    explained: float | None = None  # the share of the change in need that `growth` adds up to
     reason: str = ""
     since: datetime | None = None  # of a regression that an earlier night already showed
     accepted: str = ""

@@ -37,15 +37,26 @@ def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Base
         elif (environment := baselines[after.spec.id].environment) and not each.reason:
             before = replace(after, spec=replace(after.spec, environment=environment))
         models = before.spec.model, after.spec.model
-        if before is not after and all(map(exporter.allows_script, models)):
+        # A need alone is asked for where time is short.
+        if (
+            before is not after
+            and each.metric != "need"
+            and all(map(exporter.allows_script, models))
+        ):
             due.append((each, {"before": before, "after": after}))
     pool.install_all(place.spec.environment for _, places in due for place in places.values())
     printed = {e.key: e.printed for e in pool.journal.earlier if isinstance(e, ScriptRan)}
     for each, places in due:
         if not any(pool.records[place.spec.environment.name].problem for place in places.values()):
-            _start(engine, _write(engine, exporter, each, places), places, printed)
+            _start(engine, _write(engine, exporter, each, places), _shown_by(each), places, printed)
     pool.scheduler.run()
     run.scripts.sort(key=lambda script: script.name)
+
+
+def _shown_by(comparison: Comparison) -> Metric:
+    """With no size that parts the two sides, the script prints their peaks."""
+    has_no_witness = comparison.metric == "max" and not comparison.witness
+    return METRICS["need" if has_no_witness else comparison.metric]
 
 
 def _write(
@@ -53,11 +64,13 @@ def _write(
 ) -> Script:
     metric, cells = METRICS[comparison.metric], engine.run.by_side()
     old, new = (cells[side.run, side.cell] for side in (comparison.before, comparison.after))
-    size, model = metric.script_size(comparison, new), places["after"].spec.model
+    shown = _shown_by(comparison)
+    size, model = shown.script_size(comparison, new), places["after"].spec.model
     plain = re.sub(r"\W+", "-", model.name, flags=re.ASCII).strip("-")[:40].strip("-")
     mark = digest(old.measurement_id, new.measurement_id, metric.name, size)[:6]
     name = f"repro-{plain}-{mark}.py"
-    sides = {label: _side(engine, exporter, place, metric, size) for label, place in places.items()}
+    attempt = Attempt(size, shown.name, steps=max(old.steps, new.steps))
+    sides = {label: _side(engine, exporter, place, attempt) for label, place in places.items()}
     folder = engine.environments.matrix.folder
     files = sorted({Path(path) for path in new.imports} - {model.file})
     files = [file for file in files if file.is_relative_to(folder) or file.suffix == ".py"]
@@ -87,10 +100,8 @@ def _write(
     )
 
 
-def _side(
-    engine: Engine, exporter: Exporter, place: Place, metric: Metric, size: int
-) -> ScriptSide:
-    name, meter = place.spec.environment.name, place.meter
+def _side(engine: Engine, exporter: Exporter, place: Place, attempt: Attempt) -> ScriptSide:
+    name, meter, metric = place.spec.environment.name, place.meter, METRICS[attempt.purpose]
     runner, private = engine.environments.runners[name], engine.environments.records[name]
     record = exporter.export(private)
     variables = attempt_variables(metric, meter, 1)
@@ -104,13 +115,15 @@ def _side(
         if onednn := record.facts.get("oneDNN"):
             variables["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn == "on"))
     variables = merged(variables, dict(record.variables.items() & private.variables.items()))
-    request = runner.request(place.spec.model, meter, Attempt(size, metric.name))
+    request = runner.request(place.spec.model, meter, attempt)
     limit = None if metric.follows_memory or metric.runs_alone else meter.resident_limit
     return ScriptSide(record, request, variables, limit, [*runner.installed.cuda.places])
 
 
-def _start(engine: Engine, script: Script, places: dict[str, Place], known: dict[str, str]) -> None:
-    pool, metric = engine.environments, METRICS[script.metric]
+def _start(
+    engine: Engine, script: Script, metric: Metric, places: dict[str, Place], known: dict[str, str]
+) -> None:
+    pool = engine.environments
     printed: dict[str, str] = {}
 
     def take(side: str, result: str) -> None:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from maxbatch.device.choose import Device
 from maxbatch.device.nvml import gauge
 from maxbatch.device.pool import GpuPool
@@ -23,15 +25,16 @@ from maxbatch.matrix.specs import ModelSpec
 from maxbatch.meters import Meter
 from maxbatch.metrics import metric_of
 from maxbatch.metrics.base import Attempt, Metric
+from maxbatch.profile.scaling import first_steps, peak_step
 from maxbatch.reaper import reaper
 from maxbatch.results.digest import digest, file_digest
-from maxbatch.results.format import Outcome, Record, Trial
+from maxbatch.results.format import LEAST_STEPS, Outcome, Record, Trial
 from maxbatch.trial.launch import Forks, Interpreter
 from maxbatch.trial.outcome import make_trial
 from maxbatch.trial.variables import attempt_variables, merged, script_variables, trial_variables
 from maxbatch.trial.watch import Limits, WorkerOutput, watch
 from maxbatch.units import MIB
-from maxbatch.worker.protocol import FileUsed, Request
+from maxbatch.worker.protocol import FileUsed, Recorded, Request
 
 _CODE = re.compile(r"\.(py|sh|swift|jl|R|js|jar|lua)")
 _SETTINGS = re.compile(r"\.(ya?ml|toml|cfg|ini|gin)")
@@ -58,6 +61,8 @@ def named_files(command: list[str], folder: Path) -> dict[Path, str]:
 
 
 TEST_ALLOCATION_SECONDS = 900
+# Under the process meter a recorder's own memory would count, so its trial gets this much more.
+RECORDER_BYTES = 1024 * MIB
 # A timed trial is disturbed least. Where a pool holds the budget, watching is only a guard.
 TIMING_POLL_SECONDS, POOLED_POLL_SECONDS, POLL_SECONDS = 0.25, 0.1, 0.02
 
@@ -73,6 +78,7 @@ class Control:
 
 class TrialResult(Record):
     trial: Trial
+    recorded: Recorded | None = None
     files: list[FileUsed] = []
     facts: dict[str, str] = {}
     settings: dict[str, str] = {}
@@ -80,7 +86,27 @@ class TrialResult(Record):
     outside_pool: str = ""  # why the pool's cap does not bound this model, if it does not
 
 
+_RECORDED = TypeAdapter(Recorded)
 Answer = tuple[TrialResult, str]  # and the trial's whole log
+
+
+def _add_profile(result: TrialResult, output: WorkerOutput) -> None:
+    """The steps that were only watched, and showed nothing new, are not kept."""
+    trial, asked = result.trial, result.trial.steps or LEAST_STEPS
+    recorded = output.recorded and _RECORDED.validate_python(output.recorded)
+    if trial.watches:
+        trial.steps = max(output.step, asked)
+        if trial.outcome is Outcome.OOM:
+            trial.peak_step = output.step
+        elif output.done:
+            trial.peak_step = (
+                peak_step(recorded, trial.size)
+                if recorded and recorded.blocks
+                else output.done.peak_step
+            )
+    if recorded and trial.outcome is Outcome.FIT:
+        trial.steps = max(asked, trial.peak_step or 0)
+        result.recorded = first_steps(recorded, trial.steps)
 
 
 @dataclass(frozen=True)
@@ -115,19 +141,26 @@ class Runner:
             meter.device, self.installed.framework, meter.pool_bytes, self.device.threads
         )._replace(switches=self.switches, skip_allocator_retry=attempt.skip_allocator_retry)
         if model is None:
-            return request._replace(params={"batch": attempt.size}, steps=1)
+            return request._replace(params={"batch": attempt.size})
+        loop = "watch_peak" if attempt.watches else metric.loop
+        loop = "run_steps" if attempt.purpose == "profile" and not attempt.watches else loop
+        request = request._replace(steps=attempt.steps or 1, records=attempt.records, loop=loop)
+        if attempt.watches:
+            request = request._replace(deadline=model.timeout / 4)
         if metric.follows_memory:
             request = request._replace(
                 duration=model.duration, deadline=0.8 * model.timeout, most_growth=meter.footprint
             )
         if model.command:
-            return request._replace(command=arguments(model, attempt.size), loop=metric.loop)
+            return request._replace(command=arguments(model, attempt.size))
         params = {**model.params, model.search: attempt.size}
-        return request._replace(model=str(model.file), params=params, loop=metric.loop)
+        return request._replace(model=str(model.file), params=params)
 
     def trial(
         self, model: ModelSpec | None, meter: Meter, attempt: Attempt, control: Control
     ) -> Answer:
+        if attempt.records and meter.resident_limit:
+            meter = replace(meter, size=meter.size + RECORDER_BYTES)
         request, metric = self.request(model, meter, attempt), metric_of(attempt.purpose)
         pooled = POOLED_POLL_SECONDS if meter.pool_bytes else POLL_SECONDS
         limits = Limits(
@@ -164,6 +197,8 @@ class Runner:
                 used_pool=not output.used_nothing, ran_xla=XLA_RAN in output.whole_log
             ),
         )
+        if attempt.purpose == "profile":
+            _add_profile(result, output)
         if trial.outcome is Outcome.FIT and metric_of(attempt.purpose).runs_alone:
             result.trial.step_seconds = [float(f"{each:.5g}") for each in output.step_seconds]
         if trial.outcome is Outcome.FIT and output.done:

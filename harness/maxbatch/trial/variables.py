@@ -14,6 +14,8 @@ from maxbatch.meters import Meter
 from maxbatch.metrics.base import Metric
 from maxbatch.units import GIB
 
+# Each seed takes an import of its own, from which its trials are forked.
+HASH_SEEDS = 4
 _INHERITED = ("HOME", "USER", "LOGNAME", "PATH")
 _SEPARATORS = {"XLA_FLAGS": " ", "TF_XLA_FLAGS": " ", "TF_CPP_VMODULE": ","}
 _THREAD_COUNTS = (
@@ -29,7 +31,9 @@ _THREAD_COUNTS = (
 def attempt_variables(metric: Metric, meter: Meter, seed: int) -> dict[str, str]:
     # Large blocks go straight back to the kernel, or resident memory would vary by up to 18%.
     steady = metric.follows_memory or (meter.name == "process" and not metric.runs_alone)
-    return {"PYTHONHASHSEED": str(seed)} | ({"MALLOC_MMAP_THRESHOLD_": "131072"} if steady else {})
+    return {"PYTHONHASHSEED": str(seed % HASH_SEEDS)} | (
+        {"MALLOC_MMAP_THRESHOLD_": "131072"} if steady else {}
+    )
 
 
 def framework_variables(ready: InstalledEnvironment, device: Device) -> dict[str, str]:

@@ -19,7 +19,17 @@ from maxbatch.trial.launch import Child, Launch, WorkerPipes, has_exited, idle_a
 from maxbatch.trial.tree import Tree
 from maxbatch.units import MIB
 from maxbatch.worker import protocol
-from maxbatch.worker.protocol import Done, Exited, FileUsed, PoolUse, Raised, Ready, Request, Sample
+from maxbatch.worker.protocol import (
+    Done,
+    Exited,
+    FileUsed,
+    PoolUse,
+    Raised,
+    Ready,
+    Recorded,
+    Request,
+    Sample,
+)
 
 # An allocator's dump is thousands of small writes. They are left to gather for this long.
 GATHER_SECONDS = 0.005
@@ -55,6 +65,8 @@ class WorkerOutput:
     files: list[FileUsed] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     ready: Ready | None = None
+    step: int = 0  # the last that it began, if it tells
+    recorded: Recorded | None = None
     done: Done | None = None
     raised: Raised | None = None
     exited: Exited | None = None
@@ -186,15 +198,16 @@ class _Watcher:
         for descriptor in readable:
             if chunk := os.read(descriptor, 65536):
                 self._buffers[descriptor] += chunk
+                if descriptor == self._answers and b"\n" in chunk:  # a profile is one long line
+                    *lines, self._buffers[descriptor] = self._buffers[descriptor].split(b"\n")
+                    for kind, fields in map(json.loads, lines):
+                        self._take(_EVENTS[kind](*fields))
                 if wait and readable == [self._log] and len(chunk) < 4096:
                     time.sleep(GATHER_SECONDS)
             else:
                 self._open.remove(descriptor)
         if len(self._buffers[self._log]) > LOG_BYTES:
             del self._buffers[self._log][:-LOG_BYTES]
-        *lines, self._buffers[self._answers] = self._buffers[self._answers].split(b"\n")
-        for kind, fields in map(json.loads, lines):
-            self._take(_EVENTS[kind](*fields))
         return bool(readable)
 
     def _take(self, event: protocol.Event) -> None:
@@ -205,6 +218,10 @@ class _Watcher:
                 self._output.files.append(event)
             case Sample():
                 self._output.samples.append(event)
+            case protocol.Step():
+                self._output.step = event.number
+            case Recorded():
+                self._output.recorded = event
             case PoolUse():
                 self._output.pools[event.pid] = event
             case Ready():

@@ -11,7 +11,7 @@ from typing import Any, Callable, List, NamedTuple, Tuple, Union
 from .floor import LEAK_BYTES, QUIET_BYTES, QUIET_PER_STEP, floors, rate
 from .framework import Framework, read_switches
 from .process import resident_bytes, resident_high_water, restart_high_water
-from .protocol import Done, Event, Ready, Request, Sample, WorkerError
+from .protocol import RISE, Done, Event, Ready, Request, Sample, Step, WorkerError
 from .turns import share_cores, swap_turns
 
 
@@ -29,6 +29,11 @@ LEAK_SAMPLES, LEAK_LEAST_STEPS, LEAK_MOST_EXTENSION = 200, 32, 5
 COLLECT_AT = 0.75
 WARM_UP_SECONDS, TIMED_SECONDS = 0.3, 1.0
 TIMED_LEAST_STEPS, TIMED_MOST_SAMPLES = 5, 100
+# A peak is watched for so many steps within so many seconds, and for more if they are quick.
+WATCHES = (9, 10), (128, 0.1)
+# A peak that has risen is watched as long again, up to this step. A leak's never stops rising.
+MOST_RISING_STEPS = 32
+RESIDENT_NOISE = 2**19
 
 
 class Workload(NamedTuple):
@@ -58,9 +63,9 @@ def run_model(
             print("The pool had refused a request.", file=sys.stderr)  # see oom/signatures.toml
         raise
     return done._replace(
-        pool_peak=framework.peak(),
+        pool_peak=done.pool_peak or framework.peak(),
         pool_used=done.pool_used or framework.pool_used(),
-        resident_peak=resident_high_water() - baseline,
+        resident_peak=max(done.resident_peak or 0, resident_high_water() - baseline),
         settings=read_switches(framework.keras),
     )
 
@@ -78,6 +83,45 @@ def run_steps(work: Workload) -> Done:
     is_apart = work.request.steps > 1 and work.framework.reset_peak()
     repeat(work, work.request.steps - 1)
     return Done(first_peak=peak if is_apart else None, pool_used=used)
+
+
+def read_peak(work: Workload) -> Done:
+    repeat(work, work.request.steps)
+    peak = work.framework.peak() or resident_high_water() - work.baseline
+    return Done(f"{peak} bytes at the peak")
+
+
+def watch_peak(work: Workload) -> Done:
+    """Go on past the steps that were asked for, to see whether a later one needs more.
+
+    The first step is left out of that, since building and autotuning can hide the others.
+    """
+    framework, request = work.framework, work.request
+    repeat(work, 1)
+    done = Done(peak_step=1, pool_used=framework.pool_used())
+    first_peak, resident, pool, highest = framework.peak(), 0, 0, 0.0
+    is_apart, number, began = False, 1, time.monotonic()
+    while number < request.steps or is_worth_watching(number, done.peak_step, began, request):
+        number += 1
+        work.send(Step(number))
+        resident = max(resident, resident_high_water() - work.baseline)
+        restart_high_water()
+        is_apart = framework.reset_peak()
+        repeat(work, 1)
+        pool = max(pool, framework.peak() or 0)
+        peak = pool if request.pool_bytes else resident_high_water() - work.baseline
+        if number == 2 or peak > highest * RISE + (0 if request.pool_bytes else RESIDENT_NOISE):
+            done, highest = done._replace(peak_step=number), peak
+    first_peak = first_peak if is_apart else None
+    return done._replace(first_peak=first_peak, pool_peak=pool, resident_peak=resident)
+
+
+def is_worth_watching(steps: int, peak_step: int, began: float, request: Request) -> bool:
+    seconds = time.monotonic() - began
+    is_rising = steps > 2 and peak_step > 2 and steps <= 2 * peak_step
+    if seconds > request.deadline or (is_rising and steps >= MOST_RISING_STEPS):
+        return False
+    return is_rising or any(steps < most and seconds < limit for most, limit in WATCHES)
 
 
 def follow_memory(work: Workload) -> Done:

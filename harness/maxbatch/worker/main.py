@@ -11,11 +11,13 @@ import traceback
 from typing import Any, Callable, List, Optional
 
 from . import loops
+from .cpu_pool import stop_sleeping
 from .files import FileLog
 from .framework import Framework, apply_switches
 from .loops import load_build
 from .process import adopt_orphans, die_with_parent, loaded_libraries, restart_high_water
 from .protocol import Channel, Done, Event, Exited, Raised, Ready, Request, Started, WorkerError
+from .recording import make_recorder
 from .server import serve
 from .turns import wait_for_first_turn
 
@@ -62,7 +64,10 @@ def test_allocation(framework: Framework, request: Request) -> Callable[..., Cal
 
 def run(request: Request, channel: Channel, files: FileLog) -> Done:
     wait_for_first_turn(request)
+    recorder = make_recorder(request) if request.records else None
     framework = start_framework(request)
+    if request.skip_allocator_retry and request.pool_bytes and request.device == "cpu":
+        stop_sleeping()
     apply_switches(framework.keras, request)
     channel.send(Started(framework.facts()))
     files.start()
@@ -70,7 +75,12 @@ def run(request: Request, channel: Channel, files: FileLog) -> Done:
         build = load_build(files.read_code(request.model), request.model, "_maxbatch_model")
     else:
         build = test_allocation(framework, request)
+    if recorder:
+        recorder.start(framework.keras)
+        build = recorder.marking_steps(build)
     done = loops.run_model(build, getattr(loops, request.loop), framework, request, channel.send)
+    if recorder:
+        channel.send(recorder.stop())
     return done._replace(libraries=loaded_libraries())
 
 

@@ -4,6 +4,9 @@ import json
 import os
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
 
+# A step's peak counts as higher than an earlier one from this factor on.
+RISE = 1.03
+
 
 class Request(NamedTuple):
     device: str = "cpu"
@@ -16,7 +19,8 @@ class Request(NamedTuple):
     model: Optional[str] = None  # with neither this nor a command, a test allocation
     params: Dict[str, Any] = {}
     loop: str = "run_steps"  # a function of loops.py
-    steps: int = 3  # an optimizer's state appears in the first, so the second is at full size
+    steps: int = 1
+    records: bool = False  # every allocation
     duration: float = 0
     deadline: float = 0
     most_growth: int = 0
@@ -44,6 +48,39 @@ class Sample(NamedTuple):
     pool: Optional[int]
 
 
+class Step(NamedTuple):
+    """Of a trial that watches its peak: this one begins."""
+
+    number: int
+
+
+class Site(NamedTuple):
+    """What asked for a block."""
+
+    name: str  # the op's, with its scopes
+    op: str
+    layer: str
+    kind: str  # of layer
+    phase: str  # gradient, optimizer, or none
+
+
+class Block(NamedTuple):
+    size: int
+    start: float  # only the order of times means anything
+    end: float
+    site: int
+    is_scratch: bool = False  # the op that took it gave it back
+    is_aside: bool = False  # a thread took or freed it that runs beside the steps
+
+
+class Recorded(NamedTuple):
+    sites: List[Site]
+    blocks: List[Block]  # the pool's, where it reports them
+    tensors: List[Block]  # what those hold, where that is something else, as under XLA
+    steps: List[float]  # when each began
+    is_alone: bool = False  # Python had no other thread
+
+
 class PoolUse(NamedTuple):
     """From a process of a command. Without figures, it has a pool that cannot be read."""
 
@@ -55,6 +92,7 @@ class PoolUse(NamedTuple):
 class Done(NamedTuple):
     result: str = "fits"  # as a reproduction script prints it
     step_seconds: List[float] = []
+    peak_step: int = 0  # the last in which the peak rose, where that was watched
     first_peak: Optional[int] = None
     pool_peak: Optional[int] = None
     pool_used: Optional[bool] = None
@@ -78,7 +116,7 @@ class Exited(NamedTuple):
     high_water: int  # its file pages are in it
 
 
-Event = Union[Started, FileUsed, Ready, Sample, PoolUse, Done, Raised, Exited]
+Event = Union[Started, FileUsed, Ready, Sample, Step, Recorded, PoolUse, Done, Raised, Exited]
 
 
 class WorkerError(Exception):

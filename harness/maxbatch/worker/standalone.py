@@ -86,6 +86,8 @@ def reproduce_command(side: Side) -> str:
     hold_to_limit(side, max((each.resident for each in samples), default=0))
     if child.returncode:
         sys.exit(f"The command ended with status {child.returncode}.")
+    if request.loop == "read_peak":
+        return f"{max((each.resident for each in samples), default=0)} bytes at the peak"
     return "fits" if request.loop == "run_steps" else f"{time.monotonic() - began:.4g} seconds"
 
 

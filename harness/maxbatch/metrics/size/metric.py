@@ -5,10 +5,12 @@ from typing import Any
 
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.metrics.base import Attempt, Finding, Group, Metric, Order, Subject
+from maxbatch.metrics.need.estimate import need_summary, why_sizeless
+from maxbatch.metrics.need.metric import StepNeed
 from maxbatch.metrics.size import policy
-from maxbatch.metrics.size.growth import exponent
 from maxbatch.metrics.size.search import edge, fitted_peaks
 from maxbatch.metrics.size.verdict import WITNESS_RUNS, change_range, judge_size
+from maxbatch.profile.peaks import exponent
 from maxbatch.results.format import Cell, Comparison, Outcome, Status, Trial, Verdict
 from maxbatch.units import show_bytes, show_change
 
@@ -54,14 +56,19 @@ class LargestSize(Metric):
         return copy
 
     def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
+        need = need_summary(subject.cell, subject.model.steps)
+        subject = replace(subject, cell=subject.cell.model_copy(update=need))
         cell, space = subject.cell, policy.space_of(subject, group)
+        none = need | {"max": None, "first_oom": None}
         if policy.search_trials(subject, space, set()):
-            return {"status": Status.UNFINISHED, "max": None, "first_oom": None, "reason": ""}
-        readings = policy.readings_of(cell, space)
+            return none | {"status": Status.UNFINISHED, "reason": ""}
+        readings = policy.readings_of(subject, space)
         found = edge(readings, space)
-        last = policy.counted_trials(cell, space).get(found.stopped_at or 0)
+        if found.status is Status.AT_LIMIT and (reason := why_sizeless(cell)):
+            return none | {"status": Status.FAILED, "reason": reason}
+        last = policy.deciding_trials(subject, space).get(found.stopped_at or 0)
         other = last and last.outcome is not Outcome.OOM
-        return {
+        return need | {
             "status": found.status,
             "max": found.max,
             "first_oom": found.first_oom,
@@ -100,6 +107,8 @@ class LargestSize(Metric):
         return f"{cell.status}: {cell.reason}".removesuffix(": ")
 
     def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
+        if not comparison.witness:
+            return StepNeed().support(comparison, before, after, old, new)
         every = f"{WITNESS_RUNS} times out of {WITNESS_RUNS}"
         is_loss = comparison.verdict is Verdict.REGRESSION
         if comparison.reason:
@@ -116,8 +125,17 @@ class LargestSize(Metric):
 
     def change_text(self, comparison: Comparison, before: Cell, after: Cell) -> str:
         """With its doubt, or nothing where a figure would mislead."""
+        if (
+            comparison.need_change is not None
+            and not comparison.witness
+            and before.first_oom
+            and after.first_oom
+        ):
+            return f"{show_change(comparison.need_change)} in need"
         change, span = super().change_text(comparison, before, after), change_range(before, after)
         if change and comparison.verdict.is_change:
+            if comparison.need_change is not None and span and span[1] - span[0] > _WIDE_RANGE:
+                return f"{change} ({show_change(comparison.need_change)} in need)"
             if span is None:
                 return change if after.max == 0 else f"{change} or more"
             if span[1] - span[0] > _WIDE_RANGE:

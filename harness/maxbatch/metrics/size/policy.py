@@ -4,46 +4,62 @@ The pool sleeps 10 s before it reports an OOM. A trial that has fallen asleep is
 until it says otherwise, and only real outcomes are recorded.
 """
 
-from maxbatch.metrics.base import (
-    Attempt,
-    Group,
-    Order,
-    Subject,
-    mismatch_reason,
-    why_not_comparable,
-)
-from maxbatch.metrics.size.growth import memory_parts
+from dataclasses import replace
+
+from maxbatch.metrics.base import Attempt, Group, Order, Subject, mismatch_reason
+from maxbatch.metrics.need import policy as needs
+from maxbatch.metrics.need.estimate import estimate, peak_of, usable_fits
 from maxbatch.metrics.size.search import Reading, Space, bounds, next_size
-from maxbatch.metrics.size.verdict import WITNESS_RUNS, claim, is_unchanged
-from maxbatch.results.format import Cell, Outcome, Trial
+from maxbatch.metrics.size.verdict import (
+    WITNESS_RUNS,
+    claim,
+    is_unchanged,
+    need_shift,
+    outruns_need,
+)
+from maxbatch.results.format import Cell, Outcome, Trial, Verdict
 
 # Near an edge, a size can fit by luck. A steady search counts a fit within this share of a failure
 # only once it has fitted this many times.
 CLOSE, STEADY_FITS = 0.8, 3
 # A baseline cannot be narrowed later, so its bracket is at most this share of the threshold wide.
 BASELINE_WIDTH = 0.1
+# An earlier bracket is the better guess while the need gives an edge within this share of its own.
+SAME_NEED = 0.02
+
+
+def _is_like(cell: Cell, like: Cell) -> bool:
+    if mismatch_reason(like, cell):
+        return False
+    edges = [each.need.edge(each.budget_bytes) for each in (cell, like) if each.need]
+    return len(edges) < 2 or abs(edges[0] - edges[1]) <= SAME_NEED * edges[1]
 
 
 def space_of(subject: Subject, group: Group) -> Space:
-    model, like = subject.model, subject.like
-    alike = like and not mismatch_reason(like, subject.cell)
-    return Space(
-        budget=subject.cell.budget_bytes,
+    cell, model, like = subject.cell, subject.model, subject.like
+    space = Space(
+        budget=cell.budget_bytes,
         limit=model.limit,
         step=model.step,
         resolution=group.resolution,
         linear=model.search == "batch",
         require=model.require,
-        expected=(like.max, like.first_oom)
-        if like and alike and like.max and like.first_oom
-        else None,
+        predicted=estimate(cell).predicted,
     )
+    if like and like.max and like.first_oom and _is_like(cell, like):
+        return replace(space, expected=(like.max, like.first_oom))
+    if not space.predicted:
+        return space
+    # As wide as the resolution allows, with the prediction in its middle.
+    low = int(space.predicted - (space.widest(int(space.predicted)) - space.step) / 2)
+    low = min(max(low - low % space.step, space.step), space.top)
+    return replace(space, expected=(low, low + space.widest(low)))
 
 
 def _skipping_misled(cell: Cell) -> bool:
     """Whether a size that failed without the pool's wait has fitted with it."""
     trials = cell.trials_for("search")
-    failed = {t.size for t in trials if t.skip_allocator_retry and t.outcome is not Outcome.FIT}
+    failed = {t.size for t in trials if not cell.is_final(t) and t.outcome is not Outcome.FIT}
     return any(trial.outcome is Outcome.FIT and trial.size in failed for trial in trials)
 
 
@@ -60,10 +76,25 @@ def counted_trials(cell: Cell, space: Space) -> dict[int, Trial]:
     return {trial.size: trial for trial in trials}
 
 
-def readings_of(cell: Cell, space: Space) -> list[Reading]:
+def _steering(subject: Subject) -> list[Trial]:
+    """The profiles that tell how a search's trial would end."""
+    cell = subject.cell
+    failed = [t for t in cell.trials_for("profile") if t.outcome is not Outcome.FIT]
+    # One that did not wait for memory might have fitted.
+    failed = [t for t in failed if cell.is_final(t) and not needs.is_in_doubt(subject, t)]
+    trials = *usable_fits(cell, cell.steps), *(t for t in failed if not t.seed)
+    return [trial for trial in trials if not (trial.records and cell.meter == "process")]
+
+
+def deciding_trials(subject: Subject, space: Space) -> dict[int, Trial]:
+    return {trial.size: trial for trial in _steering(subject)} | counted_trials(subject.cell, space)
+
+
+def readings_of(subject: Subject, space: Space) -> list[Reading]:
     return [
-        Reading(t.size, t.outcome, t.need_bytes(cell.device), t.before_build)
-        for t in counted_trials(cell, space).values()
+        Reading(t.size, t.outcome, peak_of(subject.cell, t), t.before_build, t.purpose == "profile")
+        for t in deciding_trials(subject, space).values()
+        if t.size <= space.top
     ]
 
 
@@ -76,7 +107,7 @@ def _repeats(cell: Cell, size: int) -> list[Attempt]:
 def search_trials(subject: Subject, space: Space, asleep: set[Attempt]) -> list[Attempt]:
     """Empty once the bracket is closed, if those `asleep` all run out of memory."""
     cell = subject.cell
-    readings = readings_of(cell, space)
+    readings = readings_of(subject, space)
     failed = {reading.size for reading in readings if reading.outcome is not Outcome.FIT}
     presumed = {attempt.size for attempt in asleep} - failed
     readings = [reading for reading in readings if reading.size not in presumed]
@@ -87,27 +118,40 @@ def search_trials(subject: Subject, space: Space, asleep: set[Attempt]) -> list[
     decisive = is_steady and low and high and (size is None or low >= CLOSE * high.size)
     if decisive and (repeats := _repeats(cell, low)):
         return repeats
+    # Both ends at once, where a failure is as quick as a fit.
+    is_first = cell.is_serial and not cell.trials_for("search") and not subject.running
+    if is_first and space.expected and size == space.expected[0]:
+        top = high.size if high else space.top + 1
+        return [Attempt(each) for each in space.expected if each < top]
     if size is not None:
         # One whose failure would end the search gets the wait, which saves repeating it.
         skip = subject.can_skip_allocator_retry and not _skipping_misled(cell)
         skip = skip and not space.narrow(low, size) and size != space.require
         return [Attempt(size, skip_allocator_retry=skip)]
-    closing = high and high.size not in presumed and counted_trials(cell, space)[high.size]
-    # Only a trial that had the wait may close a bracket.
-    return [Attempt(closing.size)] if closing and closing.skip_allocator_retry else []
+    # The ends of a bracket are run as every other size is, and its upper end has the wait.
+    counted = counted_trials(cell, space)
+    ends = [low] if low and low not in counted else []
+    ends += [space.require] if space.require and space.require not in {*counted, *presumed} else []
+    if high and high.size not in presumed and high.outcome is Outcome.OOM:
+        ends += [] if high.size in counted and cell.is_final(counted[high.size]) else [high.size]
+    elif high and high.size in counted and high.size not in presumed:
+        ends += [] if cell.is_final(counted[high.size]) else [high.size]
+    return [] if high and high.failed_at_import else [Attempt(size) for size in ends[:1]]
 
 
 def _in_doubt(before: Subject, after: Subject, threshold: float) -> Subject | None:
     """The side whose `max` would make or hide a verdict, had it fitted by luck."""
     if found := claim(before.cell, after.cell, threshold):
-        close = (found.worse.first_oom or 0) >= CLOSE * (found.better.max or 0)
+        # A need that agrees was read in other processes, and leaves no room for luck.
+        close = not found.has_need and (found.worse.first_oom or 0) >= CLOSE * (
+            found.better.max or 0
+        )
         better = before if found.better is before.cell else after
         return better if close and not found.trials(found.better) else None
-    for side, other in ((before, after), (after, before)):
-        # The brackets agree, and yet the peaks say that this side needs more for each sample.
-        mine, theirs = memory_parts(side.cell), memory_parts(other.cell)
-        if mine and theirs and mine[1] >= theirs[1] * (1 + 2 * threshold):
-            return side
+    moved = need_shift(before.cell, after.cell, threshold, stored=before.is_stored, trusting=True)
+    if moved and moved.verdict.is_change:
+        worse = after if moved.verdict is Verdict.REGRESSION else before
+        return worse if outruns_need(worse.cell, threshold) else None
     return None
 
 
@@ -128,18 +172,26 @@ def comparing_trials(group: Group) -> list[Order]:
     threshold = group.threshold
     pairs = [
         (before, after)
-        for before, after in group.pairs
-        if "max" in after.model.measure
-        and before.cell.max is not None
-        and not why_not_comparable(before.cell, after.cell)
+        for before, after in needs.comparable_pairs(group)
+        if "max" in after.model.measure and before.cell.max is not None
     ]
     claims = [(pair, claim(pair[0].cell, pair[1].cell, threshold)) for pair in pairs]
+    # A witness that agrees with the need stands in for more of its processes.
+    pending = [pair for pair, found in claims if found and found.has_need and not found.has_failed]
+    unsettled = [pair for pair in needs.comparable_pairs(group) if pair not in pending]
+    if orders := needs.sampling_trials(group, unsettled):
+        return orders
     baselines = [s for s in group.subjects if s.becomes_baseline and "max" in s.model.measure]
     baselines += [b for (a, b), found in claims if a.is_stored and found and found.better is b.cell]
     wide = [s for s in baselines if _width(s) > BASELINE_WIDTH * threshold]
     for (before, after), found in claims:
         bounded = before.cell.first_oom and after.cell.first_oom
-        if bounded and not found and not is_unchanged(before.cell, after.cell, threshold):
+        has_need = need_shift(before.cell, after.cell, threshold)
+        if (
+            bounded
+            and not (found or has_need)
+            and not is_unchanged(before.cell, after.cell, threshold)
+        ):
             wide += [before, after]
     if orders := [_halving(subject) for subject in dict.fromkeys(wide) if _width(subject)]:
         return orders
@@ -148,11 +200,21 @@ def comparing_trials(group: Group) -> list[Order]:
         if side and side.can_run and not side.is_stored and side.cell.max and side.cell.first_oom:
             orders += [(side, attempt) for attempt in _repeats(side.cell, side.cell.max)]
     # The sides start in turns, so that a drifting machine favours neither. Nothing is retried.
-    return orders or [
-        (side, Attempt(found.size, "witness", seed, partner=other.cell.measurement_id))
-        for (before, after), found in claims
-        if found and after.can_run and (before.can_run or before.is_stored)
-        for seed in range(1, WITNESS_RUNS + 1)
-        for side, other in ((after, before), (before, after))
-        if side.can_run and seed not in {trial.seed for trial in found.trials(side.cell)}
-    ]
+    return (
+        orders
+        or [
+            (
+                side,
+                Attempt(
+                    found.size, "witness", seed, partner=other.cell.measurement_id, steps=steps
+                ),
+            )
+            for (before, after), found in claims
+            if found and after.can_run and (before.can_run or before.is_stored)
+            for steps in [max(before.cell.steps, after.cell.steps)]
+            for seed in range(1, WITNESS_RUNS + 1)
+            for side, other in ((after, before), (before, after))
+            if side.can_run and seed not in {trial.seed for trial in found.trials(side.cell)}
+        ]
+        or needs.explaining_trials(group)
+    )

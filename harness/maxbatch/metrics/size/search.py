@@ -8,20 +8,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from maxbatch.metrics.size.growth import size_at
+from maxbatch.profile.peaks import POOL_SHARE, size_at
 from maxbatch.results.format import Outcome, Status
 
 # The most by which one trial outgrows the last fit, with a peak to go by and without.
 GUIDED_LEAP = 32
 BLIND_LEAP = 4
-# Fragmentation puts the edge under the size at which the peak would meet the budget: at about this
-# share of it, give or take this much. The doubt grows with how far the peaks are extended.
-EDGE_SHARE, DOUBT, DOUBT_PER_DOUBLING = 0.92, 0.04, 0.04
+# By how much the edge may miss its prediction. That grows with how far the peaks are extended.
+DOUBT, DOUBT_PER_DOUBLING = 0.04, 0.04
 # From this far off, a fit that adds a peak is worth more than an even chance of one.
 FAR, CAUTION = 4, 0.8
 # Guesses stop before they could cost more trials than this over doubling and bisecting.
 MOST_WASTE = 3
-# How many trials go by an earlier run's bracket.
+# How many trials go by an expected bracket.
 EXPECTED_TRIALS = 4
 # A model may reject sizes that are too small for it. This many steps up is the last attempt.
 LAST_FIRST_FIT = 128
@@ -34,6 +33,7 @@ class Reading:
     outcome: Outcome
     peak: int | None = None
     failed_at_import: bool = False  # it failed before the size could matter
+    is_profile: bool = False  # it steers the search, and is never the end of a bracket
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Space:
     resolution: float | int = 0.02  # a share of the size, or a count of sizes
     linear: bool = True  # memory is known to grow in a line, as it does with the batch
     require: int | None = None
-    expected: tuple[int, int] | None = None  # the bracket of an earlier run
+    expected: tuple[int, int] | None = None  # the bracket of an earlier run, or a predicted one
+    predicted: float | None = None  # the edge, going by the need
 
     @property
     def top(self) -> int:
@@ -100,26 +101,31 @@ def _next_in_search(readings: Sequence[Reading], space: Space) -> int | None:
     if size := _as_expected(readings, space, low, high):
         return size
     if not low:
-        return _first_fit(readings, space)
+        return first_fit(readings, space)
     answered, plain = _plain_search(space, low, high)
-    if len(readings) - answered >= MOST_WASTE + (EXPECTED_TRIALS if space.expected else 0):
+    if sum(not each.is_profile for each in readings) - answered >= MOST_WASTE + (
+        EXPECTED_TRIALS if space.expected else 0
+    ):
         return plain
     return space.between(_guess(readings, space, low, high, bool(failure)), low, high)
 
 
 def _as_expected(readings: Sequence[Reading], space: Space, low: int, high: int) -> int | None:
-    """Try both ends of the earlier bracket, and then step away from whichever has moved."""
-    if not space.expected or len(readings) >= EXPECTED_TRIALS or high - low <= space.step:
+    """Try both ends of that bracket, and then step away from whichever has moved."""
+    tried = [reading for reading in readings if not reading.is_profile]
+    if not space.expected or len(tried) >= EXPECTED_TRIALS or high - low <= space.step:
         return None
-    if any(reading.outcome not in (Outcome.FIT, Outcome.OOM) for reading in readings):
+    if any(reading.outcome not in (Outcome.FIT, Outcome.OOM) for reading in tried):
         return None
     for size in space.expected:
         if low < size < high and size % space.step == 0:
             return size
-    if low and high <= space.top:
+    has_fitted = any(reading.size == low for reading in tried)
+    if has_fitted == any(reading.size == high for reading in tried) and (tried or low):
         return None
-    gap = space.widest(low or high - space.step) * (1 if len(readings) < EXPECTED_TRIALS - 1 else 2)
-    return space.between(low + gap if low else high - gap, low, high)
+    gap = space.widest(low if has_fitted else high - space.step)
+    gap *= 1 if len(tried) < EXPECTED_TRIALS - 1 else 3
+    return space.between(low + gap if has_fitted else high - gap, low, high)
 
 
 def _plain_search(space: Space, low: int, high: int) -> tuple[int, int]:
@@ -141,7 +147,7 @@ def _guess(readings: Sequence[Reading], space: Space, low: int, high: int, close
     """The size that is as likely to fit as not, going by the peaks and by the bracket."""
     peaks = fitted_peaks(readings)
     full = size_at(space.budget, peaks, linear=space.linear)
-    if full is None:
+    if full is None and not space.predicted:
         if closed:
             return math.sqrt(low * high)
         if len(peaks) != 1 or not space.linear:
@@ -149,14 +155,14 @@ def _guess(readings: Sequence[Reading], space: Space, low: int, high: int, close
         # The edge is at least this, which it would be if no memory were fixed.
         least = low * space.budget / max(peaks[0][1], 1)
         return min(max(CAUTION * least, min(1.5 * least, 8 * low)), low * GUIDED_LEAP)
-    centre = full * EDGE_SHARE
-    doubt = DOUBT + DOUBT_PER_DOUBLING * abs(math.log2(centre / low))
+    centre = space.predicted or (full or 0) * POOL_SHARE
+    doubt = DOUBT + DOUBT_PER_DOUBLING * (not space.predicted) * abs(math.log2(centre / low))
     # The median of a Cauchy curve over log size, cut to the bracket. Its long tails make this
     # plain bisection once the bracket has left the prediction behind.
     ends = (low + space.step / 2, high - space.step / 2)
     angle = sum(math.atan(math.log(end / centre) / doubt) for end in ends) / 2
     size = centre * math.exp(doubt * math.tan(angle))
-    size *= CAUTION if size > FAR * low else 1
+    size *= CAUTION if size > FAR * low and not space.predicted else 1
     return _closing(min(size, low * GUIDED_LEAP), space, low, high)
 
 
@@ -175,7 +181,7 @@ def _fill_curve(readings: Sequence[Reading], space: Space, low: int) -> int | No
     return None
 
 
-def _first_fit(readings: Sequence[Reading], space: Space) -> int | None:
+def first_fit(readings: Sequence[Reading], space: Space) -> int | None:
     """Look for any size that fits. Two comes first, since batch norm may refuse one."""
     tried = {reading.size for reading in readings}
     if any(reading.failed_at_import for reading in readings):

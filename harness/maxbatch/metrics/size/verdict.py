@@ -1,9 +1,10 @@
 """Did the largest size change? A change and `unchanged` each need evidence."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from maxbatch.metrics.base import STORED_TRIALS_STAND, Finding
+from maxbatch.metrics.need.verdict import Shift, by_need, shift, with_growth
 from maxbatch.results.format import Cell, Outcome, Status, Trial, Verdict
 
 WITNESS_RUNS = 3
@@ -16,6 +17,12 @@ class Claim:
     better: Cell
     worse: Cell
     size: int
+    has_need: bool = False  # the need shows the same change
+
+    @property
+    def has_failed(self) -> bool:
+        sides = (self.better, Outcome.FIT), (self.worse, Outcome.OOM)
+        return any(t.outcome is not due for cell, due in sides for t in self.trials(cell))
 
     def trials(self, cell: Cell) -> list[Trial]:
         partner = self.worse if cell is self.better else self.better
@@ -35,13 +42,41 @@ def _possible_changes(before: Cell, after: Cell) -> tuple[float, float]:
     return change(highest(before), after.max or 0), change(before.max or 0, highest(after))
 
 
+def outruns_need(cell: Cell, threshold: float) -> bool:
+    """Whether a size fitted that by the need could not."""
+    edges = [line.edge(cell.budget_bytes) for line in cell.need.processes] if cell.need else []
+    return bool(edges) and (cell.max or 0) > max(edges) * (1 + threshold / 2)
+
+
+def need_shift(
+    before: Cell, after: Cell, threshold: float, *, stored: bool = False, trusting: bool = False
+) -> Shift | None:
+    """None where the brackets must decide: one has no upper end, or has proved its need wrong."""
+    for cell in (cell for cell in (before, after) if cell.max is not None):
+        fits = [t for t in cell.trials_for("search") if t.size == cell.max]
+        is_wrong = len(fits) >= WITNESS_RUNS and outruns_need(cell, threshold) and not trusting
+        if is_wrong or not (cell.max and cell.first_oom):
+            return None
+    return shift(before, after, threshold, stored=stored)
+
+
 def claim(before: Cell, after: Cell, threshold: float) -> Claim | None:
-    least, greatest = _possible_changes(before, after)
-    if max(least, -greatest) < threshold - 1e-9:
+    if before.max is None or after.max is None:
         return None
+    least, greatest = _possible_changes(before, after)
     better, worse = (after, before) if least > 0 else (before, after)
     middle = ((worse.first_oom or 0) + (better.max or 0)) // 2
-    return Claim(better, worse, middle - middle % better.step)
+    found = Claim(better, worse, middle - middle % better.step)
+    if not (moved := need_shift(before, after, threshold)):
+        return found if max(least, -greatest) >= threshold - 1e-9 else None
+    if max(least, -greatest) <= 0:
+        return None
+    if moved.leaning is (Verdict.REGRESSION if better is before else Verdict.IMPROVEMENT):
+        return replace(found, has_need=True) if moved.is_apart else None
+    # Against the need, the brackets must lie apart by more than rounding and noise could put them.
+    needs = [cell.need for cell in (before, after) if cell.need]
+    gap = 1 - ((worse.first_oom or 0) / (better.max or 1)) ** min(need.power for need in needs)
+    return found if gap >= threshold + max(need.noise for need in needs) else None
 
 
 def is_unchanged(before: Cell, after: Cell, threshold: float) -> bool:
@@ -49,11 +84,21 @@ def is_unchanged(before: Cell, after: Cell, threshold: float) -> bool:
 
 
 def judge_size(before: Cell, after: Cell, threshold: float, *, stored: bool = False) -> Finding:
+    return with_growth(_judge(before, after, threshold, stored=stored), before, after)
+
+
+def _judge(before: Cell, after: Cell, threshold: float, *, stored: bool) -> Finding:
+    change = after.max / before.max - 1 if before.max and after.max is not None else None
+    moved = need_shift(before, after, threshold, stored=stored)
+    if claimed := claim(before, after, threshold):
+        finding = _judge_witness(claimed, before, change, stored=stored)
+        # A witness that fails shows only that the edges overlap, and the need is left to judge.
+        if finding.verdict.is_change or not (moved and (claimed.has_need or claimed.has_failed)):
+            return finding
+    if moved:
+        return replace(by_need(moved, before, after), change=change)
     if before.max is None or after.max is None:
         return Finding(Verdict.NOT_COMPARABLE, reason="One of them was not searched.")
-    change = after.max / before.max - 1 if before.max else None
-    if claimed := claim(before, after, threshold):
-        return _judge_witness(claimed, before, change, stored=stored)
     if is_unchanged(before, after, threshold):
         return Finding(Verdict.UNCHANGED, change)
     for cell in (before, after):

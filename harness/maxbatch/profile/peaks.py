@@ -4,16 +4,14 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from maxbatch.results.format import Cell
-
 Points = Sequence[tuple[int, int]]
 
 _EXPONENTS = [step / 20 for step in range(10, 161)]
 _MISFIT = 0.15
 # Two sizes closer than this ratio differ more by the allocator's padding than by their need.
-_SPREAD = 1.5
-# A peak of this share of the budget was padded to it, and shows nothing of the need.
-_FILLED = 0.95
+SPREAD = 1.5
+# Fragmentation puts a pool's edge at about this share of the size whose peak would meet the budget.
+POOL_SHARE = 0.92
 
 
 def exponent(points: Points) -> float | None:
@@ -47,8 +45,8 @@ def size_at(budget: int, points: Points, *, linear: bool) -> float | None:
     if not points:
         return None
     largest = max(points)[0]
-    near = [point for point in points if point[0] * _SPREAD > largest]
-    far = [point for point in points if point[0] * _SPREAD <= largest]
+    near = [point for point in points if point[0] * SPREAD > largest]
+    far = [point for point in points if point[0] * SPREAD <= largest]
     if not far:
         return None
     power = 1 if linear else exponent(points) or 2
@@ -63,25 +61,3 @@ def size_at(budget: int, points: Points, *, linear: bool) -> float | None:
     if slope <= 0:
         return None
     return math.pow(best[0] ** power + max(budget - best[1], 0) / slope, 1 / power)
-
-
-def split(points: Points) -> tuple[float, float] | None:
-    """A fixed part and a part for each unit of size, by medians, which padded peaks do not move."""
-    lowest = dict(sorted(points, reverse=True))
-    slopes = [
-        (lowest[large] - lowest[small]) / (large - small)
-        for small in lowest
-        for large in lowest
-        if small * _SPREAD <= large
-    ]
-    if not slopes or (slope := statistics.median_low(slopes)) <= 0:
-        return None
-    return max(min(peak - slope * size for size, peak in sorted(lowest.items())[:2]), 0), slope
-
-
-def memory_parts(cell: Cell) -> tuple[float, float] | None:
-    """The fixed bytes and the bytes a sample."""
-    trials = [t for t in cell.trials if t.purpose in ("search", "witness")]
-    peaks = [(t.size, peak) for t in trials if (peak := t.need_bytes(cell.device))]
-    telling = [(size, peak) for size, peak in peaks if peak < _FILLED * cell.budget_bytes]
-    return (split(telling) or split(peaks)) if cell.search == "batch" else None

@@ -1,0 +1,154 @@
+"""A cell's need, from its profiles: by their allocations, or failing that by their peaks."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from maxbatch.profile import peaks
+from maxbatch.profile.need import FARTHEST, process_need
+from maxbatch.profile.scaling import Profile
+from maxbatch.profile.use import memory_use
+from maxbatch.results.format import LEAST_STEPS, Cell, Line, MemoryUse, Need, Outcome, Trial
+
+# The process that stands for a cell: one with a good order of ops, but not the luckiest.
+TYPICAL = 0.7
+# Peaks that differ by less than this many bytes, or this share, do not follow the size.
+FLAT_BYTES, FLAT_SHARE = 2**18, 0.01
+FLAT_RANGE = 16
+
+
+@dataclass(frozen=True)
+class Estimate:
+    need: Need | None = None
+    predicted: float | None = None  # the largest size that is expected to fit
+    is_serial: bool = False
+    is_flat: bool = False  # no recorded block follows the size
+    typical: Profile | None = None
+
+
+def steps_of(cell: Cell) -> int:
+    """As many as the peak has been seen to rise for."""
+    return max([LEAST_STEPS, *(trial.peak_step or 0 for trial in cell.trials_for("profile"))])
+
+
+def usable_fits(cell: Cell, steps: int) -> list[Trial]:
+    """A profile that ended before the peak tells nothing of it."""
+    fits = (trial for trial in cell.trials_for("profile") if trial.outcome is Outcome.FIT)
+    return [trial for trial in fits if (trial.steps or steps) >= steps]
+
+
+def peak_of(cell: Cell, trial: Trial) -> int | None:
+    """A recorder's own memory is resident, so the process meter would count it."""
+    return None if trial.records and cell.meter == "process" else trial.need_bytes(cell.device)
+
+
+def _partner(profile: Profile, profiles: list[Profile]) -> Profile | None:
+    others = (each for each in profiles if each.size != profile.size)
+    return max(others, key=lambda each: each.size, default=None)
+
+
+def _typical(lines: list[Line], budget: int) -> int:
+    ranked = sorted(range(len(lines)), key=lambda number: lines[number].edge(budget))
+    return ranked[round(TYPICAL * (len(lines) - 1))]
+
+
+def _by_allocations(cell: Cell, profiles: list[Profile]) -> Estimate:
+    pairs = [(each, other) for each in profiles if (other := _partner(each, profiles))]
+    if not (found := [process_need(*pair, cell.device, cell.budget_bytes) for pair in pairs]):
+        return Estimate()
+    lines, predicted = [each.line for each in found], [each.predicted for each in found]
+    is_serial = cell.threads == 1 and all(each.is_serial for each in found)
+    if max(predicted) >= FARTHEST:
+        return Estimate(is_serial=is_serial, is_flat=min(predicted) >= FARTHEST)
+    typical = _typical(lines, cell.budget_bytes)
+    need = Need(
+        **dict(lines[typical]),
+        source="allocations",
+        processes=lines,
+        noise=round(max(predicted) / max(min(predicted), 1) - 1, 3),
+        # On a CPU, even whether an input is copied into the pool depends on where it lies.
+        is_steady=cell.device == "gpu" and not any(each.has_graph for each in profiles),
+    )
+    return Estimate(need, statistics.median_high(predicted), is_serial, typical=pairs[typical][0])
+
+
+def _by_peaks(cell: Cell, points: list[tuple[int, int]]) -> Estimate:
+    """Each process at the largest size gives a line, through the next size that is well apart."""
+    top = max(points, default=(0, 0))[0]
+    far = [size for size, _ in points if size * peaks.SPREAD <= top]
+    power = 1 if cell.search == "batch" else peaks.exponent(points)
+    if not far or not power:
+        return Estimate()
+    low = statistics.median(peak for size, peak in points if size == max(far))
+    highs = [peak for size, peak in points if size == top]
+    if _is_level(low, min(highs)):
+        return Estimate()
+    slopes = [(high - low) / (math.pow(top, power) - math.pow(max(far), power)) for high in highs]
+    lines = [
+        # Memory that rises ever faster would have less than none that is fixed.
+        Line.rounded(max(high - slope * top**power, 0), min(slope, high / top**power), power)
+        for high, slope in zip(highs, slopes, strict=True)
+    ]
+    edges = [line.edge(cell.budget_bytes) for line in lines]
+    need = Need(
+        **dict(lines[_typical(lines, cell.budget_bytes)]),
+        source="peaks",
+        processes=lines,
+        noise=round(max(edges) / max(min(edges), 1) - 1, 3),
+    )
+    share = peaks.POOL_SHARE if cell.meter == "allocator" or cell.device == "gpu" else 1
+    return Estimate(need, statistics.median(edges) * share)
+
+
+def _is_level(low: float, high: float) -> bool:
+    return high - low < max(FLAT_BYTES, FLAT_SHARE * low)
+
+
+def estimate(cell: Cell) -> Estimate:
+    fits = usable_fits(cell, cell.steps)
+    profiles = [trial.profile for trial in fits if trial.profile and trial.profile.recorded.blocks]
+    if profiles and cell.meter == "allocator":
+        return _by_allocations(cell, profiles)
+    return _by_peaks(cell, [(t.size, peak) for t in fits if (peak := peak_of(cell, t))])
+
+
+def _use(cell: Cell, found: Estimate) -> MemoryUse | None:
+    profiles = [t.profile for t in usable_fits(cell, cell.steps) if t.profile and t.profile.tensors]
+    # XLA plans a program anew for each size, and writes nothing for one that it had kept.
+    programs = [each for each in profiles if each.recorded.tensors]
+    profiles = programs or profiles
+    largest = max(profiles, key=lambda each: each.size, default=None)
+    chosen = largest if programs else found.typical or largest
+    if not (found.need and chosen and (other := _partner(chosen, profiles))):
+        return None
+    return memory_use(chosen, other, cell.device, max(round(found.need.edge(cell.budget_bytes)), 1))
+
+
+def need_summary(cell: Cell, steps: int | None) -> dict[str, Any]:
+    """The cell's fields that its profiles settle. `steps` are the matrix's, if it has any."""
+    cell = cell.model_copy(update={"steps": steps or steps_of(cell)})
+    found = estimate(cell)
+    fields = {"steps": cell.steps, "need": found.need, "use": _use(cell, found)}
+    return fields | {"is_serial": found.is_serial and cell.device == "cpu"}
+
+
+def why_sizeless(cell: Cell) -> str:
+    """Of a cell that never ran out of memory: how it shows that the size plays no part."""
+    fits = [t for t in cell.trials if t.purpose in ("profile", "search") and t.outcome == "fit"]
+    points = [(trial.size, peak) for trial in fits if (peak := peak_of(cell, trial))]
+    top = max(points, default=(0, 0))
+    small = max((point for point in points if point[0] * FLAT_RANGE <= top[0]), default=None)
+    found = estimate(cell)
+    # Allocations show a rise that is too slight for the peaks.
+    follows = (
+        found.need and found.typical and found.need.at(top[0]) <= top[1] * (1 + found.need.noise)
+    )
+    if not (found.is_flat or (small and not follows and _is_level(small[1], top[1]))):
+        return ""
+    least = small or min(points, default=top)
+    return (
+        f"Its memory does not follow {cell.search}: it took no more at {top[0]} than at "
+        f"{least[0]}. Check that the model uses {cell.search}, and has that much data. If a sample "
+        "is tiny, raise 'limit'."
+    )

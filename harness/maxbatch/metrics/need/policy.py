@@ -1,0 +1,158 @@
+"""Which profiles a need and its verdicts take, given those that are done."""
+
+from maxbatch.metrics.base import Attempt, Group, Order, Subject, why_not_comparable
+from maxbatch.metrics.need.estimate import estimate, peak_of, usable_fits
+from maxbatch.metrics.need.verdict import LEAST_EXPLAINED, ROUNDS, compared_size, shift
+from maxbatch.metrics.size.search import GUIDED_LEAP, Reading, Space, first_fit
+from maxbatch.profile import peaks
+from maxbatch.results.format import Outcome, Trial, Verdict
+
+# In steps. Few shapes have these factors, so a block that follows the size is told from the rest.
+SMALL_SIZES = 7, 5, 3
+# The share of the edge that the largest profile must reach, and the share that it aims for.
+# Allocations on a CPU scale exactly. A GPU chooses its kernels by size, and a peak is noisy.
+REACH = {"exact": (1 / GUIDED_LEAP, 1 / 16), "kernels": (1 / 3, 1 / 2), "peaks": (0.55, 0.8)}
+MOST_SIZES = 10
+
+
+def is_in_doubt(subject: Subject, trial: Trial) -> bool:
+    """Whether a failure may be due to recording, or to steps that no other trial runs."""
+    is_failure = trial.outcome not in (Outcome.FIT, Outcome.OOM) and not trial.before_build
+    return is_failure and (trial.records or (trial.steps or 0) > subject.cell.steps)
+
+
+def _attempt(subject: Subject, size: int, seed: int = 0, *, watches: bool = False) -> Attempt:
+    cell, model = subject.cell, subject.model
+    done = cell.trials_for("profile")
+    doubted = [trial for trial in done if is_in_doubt(subject, trial)]
+    unrecorded = {t.size for t in done if not t.records and t.outcome is Outcome.FIT}
+    late = [trial for trial in doubted if (trial.steps or 0) > cell.steps]
+    records = subject.can_record and cell.meter == "allocator"
+    records &= not any(t.size in {size, *unrecorded} for t in doubted if t not in late)
+    watches &= not (model.steps or model.command or late)
+    # Only the smallest size's failure can end anything, so no other waits for memory.
+    hasty = size > model.step and (subject.can_skip_allocator_retry or subject.has_cpu_pool)
+    return Attempt(size, "profile", seed, hasty, watches=watches, records=records)
+
+
+def _next_size(subject: Subject, fits: list[Trial], ceiling: float) -> float | None:
+    """Towards the edge, until two sizes are well apart and the larger is near enough."""
+    cell, model, found = subject.cell, subject.model, estimate(subject.cell)
+    sizes, is_recorded = (
+        {t.size for t in fits},
+        any(t.profile and t.profile.recorded.blocks for t in fits),
+    )
+    top, kind = (
+        max(sizes),
+        ("exact" if cell.device == "cpu" else "kernels") if is_recorded else "peaks",
+    )
+    points = [(t.size, peak) for t in fits if (peak := peak_of(cell, t))]
+    if not (is_recorded or points) or found.is_flat:
+        return None
+    if found.need:
+        edge = found.need.edge(cell.budget_bytes)
+    elif cell.search != "batch":
+        edge = peaks.size_at(cell.budget_bytes, points, linear=False) or 4 * top
+    elif len(sizes) == 1 and points:  # the edge would be this if no memory were fixed
+        edge = top * cell.budget_bytes / points[0][1]
+        edge = max(edge, min(2 * edge - 2 * top, 8 * top))
+    else:
+        edge = top * GUIDED_LEAP
+    reach, aim = REACH[kind]
+    edge = min(edge, ceiling)
+    size = min(aim * edge, top * GUIDED_LEAP, model.limit)
+    is_near = top >= reach * edge and (found.need or cell.search == "batch")
+    if not is_near and size >= top + model.step:
+        return size
+    if any(each * (1.01 if is_recorded else peaks.SPREAD) <= top for each in sizes):
+        return None
+    if is_recorded and 2 * top < min(edge, model.limit):
+        return 2 * top
+    return top / 2 if top > model.step else 2 * top
+
+
+def profile_trials(subject: Subject) -> list[Attempt]:
+    """Those that a cell's own need takes."""
+    cell, model, step = subject.cell, subject.model, subject.model.step
+    done = [t for t in cell.trials_for("profile") if not (t.records and cell.meter == "process")]
+    fits = [trial for trial in usable_fits(cell, cell.steps) if trial in done]
+    failed = [t for t in done if t.outcome is not Outcome.FIT and not is_in_doubt(subject, t)]
+    settled = {trial.size for trial in (*fits, *failed)}
+    sizes: list[float | None]
+    if not fits:
+        readings = [Reading(t.size, t.outcome, None, t.before_build) for t in failed]
+        sizes = [first_fit(readings, Space(cell.budget_bytes, model.limit, step))]
+        # Two at once, where each is sure to be cheap.
+        if not done and subject.can_record and subject.has_cpu_pool:
+            sizes.append(min(SMALL_SIZES[0] * step, model.limit))
+    else:
+        top = max(trial.size for trial in fits)
+        ceiling = min((t.size for t in failed if t.size > top), default=float("inf"))
+        sizes = [_next_size(subject, fits, ceiling)] if len(settled) < MOST_SIZES else []
+    snapped = dict.fromkeys(max(int(size / step), 1) * step for size in sizes if size)
+    wanted = [size for size in snapped if size not in settled and size <= model.limit]
+    # Allocations show a late peak at one small size. A peak may need a larger one to show it.
+    watched = {trial.size for trial in done if trial.watches and trial.outcome is Outcome.FIT}
+    watches = len(watched) < (1 if subject.has_cpu_pool and subject.can_record else 2)
+    return [_attempt(subject, size, watches=watches and size == wanted[-1]) for size in wanted]
+
+
+def _samples(subject: Subject, count: int) -> list[Order]:
+    """More processes, until the need has been read in this many. Each has a seed of its own."""
+    cell, need = subject.cell, subject.cell.need
+    if not need or subject.is_stored or not subject.can_run:
+        return []
+    fitted = [t.size for t in usable_fits(cell, cell.steps) if peak_of(cell, t) or t.profile]
+    sizes = [max(fitted)]
+    if need.source == "allocations" and cell.device == "cpu":
+        sizes = [each * cell.step for each in SMALL_SIZES if each * cell.step <= sizes[0]] or sizes
+    seeds = [trial.seed or 0 for trial in cell.trials_for("profile")]
+    first = max(seeds) + 1
+    last = min(first + count - len(need.processes), 2 * ROUNDS[-1])  # some may fail
+    return [(subject, _attempt(subject, sizes[n % len(sizes)], n)) for n in range(first, last)]
+
+
+def first_samples(subject: Subject, group: Group) -> list[Attempt]:
+    """Of two orders neither may be the usual one, so a cell that is compared gets a third."""
+    need, is_compared = subject.cell.need, any(subject in pair for pair in group.pairs)
+    if not (need and is_compared and need.source == "allocations") or need.is_steady:
+        return []
+    return [attempt for _, attempt in _samples(subject, ROUNDS[0])]
+
+
+def comparable_pairs(group: Group) -> list[tuple[Subject, Subject]]:
+    pairs = (pair for pair in group.pairs if {"max", "need"} & {*pair[1].model.measure})
+    return [pair for pair in pairs if not why_not_comparable(pair[0].cell, pair[1].cell)]
+
+
+def sampling_trials(group: Group, pairs: list[tuple[Subject, Subject]]) -> list[Order]:
+    """The next round for each pair whose verdict is not clear, and all that a baseline is due."""
+    counts = {each: ROUNDS[2] for each in group.subjects if each.becomes_baseline}
+    counts = {s: count for s, count in counts.items() if s.cell.need and not s.cell.need.is_steady}
+    for before, after in pairs:
+        moved = shift(before.cell, after.cell, group.threshold, stored=before.is_stored)
+        if moved and moved.verdict is Verdict.INCONCLUSIVE:
+            sides = [side for side in (before, after) if not side.is_stored]
+            had = min(len(side.cell.need.processes) for side in sides if side.cell.need)
+            due = next((count for count in ROUNDS if count > had), 0)
+            counts |= {side: max(counts.get(side, 0), due) for side in sides}
+    orders = [order for subject, count in counts.items() for order in _samples(subject, count)]
+    return sorted(orders, key=lambda order: order[1].seed)  # in turns
+
+
+def explaining_trials(group: Group) -> list[Order]:
+    """Under the process meter a recorder runs apart, where there is a change to explain."""
+    due = [subject for subject in group.subjects if subject.becomes_baseline]
+    for before, after in comparable_pairs(group):
+        if before.cell.need and after.cell.need:
+            size = compared_size(before.cell, after.cell)
+            change = after.cell.need.at(size) / before.cell.need.at(size) - 1
+            due += [before, after] if abs(change) >= LEAST_EXPLAINED else []
+    orders = []
+    for subject in dict.fromkeys(due):
+        cell = subject.cell
+        can_run = subject.can_run and subject.can_record and not subject.is_stored
+        if can_run and cell.need and not any(trial.records for trial in cell.trials):
+            sizes = sorted({trial.size for trial in usable_fits(cell, cell.steps)})[-2:]
+            orders += [(subject, Attempt(size, "profile", records=True)) for size in sizes]
+    return orders

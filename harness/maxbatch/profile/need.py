@@ -1,0 +1,73 @@
+"""What one process asked for at its peak, at the size where that peak meets the budget."""
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from maxbatch.profile.replay import predicted_edge
+from maxbatch.profile.scaling import Profile, Scale, Timeline, scales
+from maxbatch.results.format import DeviceKind, Line
+from maxbatch.units import MIB
+
+# A need whose power is under this is given as a line.
+NEARLY_LINEAR = 1.05
+# The CPU's pool begins with a region of this size, and the worker makes one more of all the rest.
+FIRST_REGION = 2 * MIB
+# No search goes this far, so a need that has not met the budget here never does.
+FARTHEST = 2**40
+# Waiting for other threads is futile where all that they handle is under this share of the budget.
+ASIDE = 0.002
+
+
+def line_of(parts: Iterable[Scale], size: float) -> Line:
+    """Their sum, exact at this size."""
+    parts = list(parts)
+    growing = [(each.at(size) - each.fixed, each.power) for each in parts if each.factor]
+    total = sum(taken for taken, _ in growing)
+    power = sum(taken * power for taken, power in growing) / total if total else 1
+    power = round(power, 2) if power >= NEARLY_LINEAR else 1
+    return Line.rounded(sum(each.fixed for each in parts), total / size**power, power)
+
+
+def peak_at_budget(timeline: Timeline, budget: int) -> tuple[float, float]:
+    """The size at which the peak meets the budget, and the moment of that peak.
+
+    The peak can move with the size, from the update of the weights to the last activation.
+    """
+    size: float = FARTHEST
+    for _ in range(20):
+        moment = timeline.peak_at(size)
+        edge = line_of((timeline.scales[n] for n in timeline.alive_at(moment)), size).edge(budget)
+        if not 0 < edge < FARTHEST or math.isclose(edge, size, rel_tol=1e-4):
+            break
+        size = edge
+    return size, moment
+
+
+def timeline_of(profile: Profile, other: Profile, device: DeviceKind, *, tensors: bool) -> Timeline:
+    """On a GPU, autotuning takes whatever room it finds in the first step, so that is left out."""
+    blocks, steps = profile.tensors if tensors else profile.recorded.blocks, profile.recorded.steps
+    since = steps[1] if device == "gpu" and len(steps) > 1 else -math.inf
+    scaled = zip(blocks, scales(profile, other, of_tensors=tensors), strict=True)
+    kept = [(block, scale) for block, scale in scaled if block.end > max(since, block.start)]
+    return Timeline([block for block, _ in kept], [scale for _, scale in kept])
+
+
+@dataclass(frozen=True)
+class ProcessNeed:
+    line: Line
+    predicted: int  # the edge, with the pool's padding and fragments. It only steers the search
+    is_serial: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def process_need(profile: Profile, other: Profile, device: DeviceKind, budget: int) -> ProcessNeed:
+    timeline = timeline_of(profile, other, device, tensors=False)
+    size, moment = peak_at_budget(timeline, budget)
+    line = line_of((timeline.scales[number] for number in timeline.alive_at(moment)), size)
+    regions = [FIRST_REGION, budget - FIRST_REGION] if device == "cpu" else [budget]
+    pairs = zip(timeline.blocks, timeline.sizes_at(size), strict=True)
+    aside = sum(taken for block, taken in pairs if block.is_aside) / len(profile.recorded.steps)
+    predicted = predicted_edge(timeline, regions, size) if size < FARTHEST else FARTHEST
+    return ProcessNeed(line, predicted, profile.recorded.is_alone and aside < ASIDE * budget)

@@ -1,0 +1,92 @@
+"""Why the need changed, in words."""
+
+from maxbatch.profile.growth import LAYERS_OUTPUTS
+from maxbatch.results.format import Cell, Comparison, Growth
+from maxbatch.units import show_bytes, show_change
+
+# For a rise, and for a fall.
+_HOW = {
+    "new": ("more {}", "fewer {}"),
+    "larger": ("larger {}", "smaller {}"),
+    "held_longer": ("{} held longer", "{} freed sooner"),
+}
+_NOUNS = {
+    "optimizer": "optimizer tensors",
+    "workspace": "workspace tensors",
+    "data": "data tensors",
+}
+# A part of the need counts as having grown when it gives at least this share of the whole rise.
+_LEAST_SHARE = 0.25
+
+
+def what_changed(entry: Growth) -> str:
+    return _HOW[entry.how][entry.difference < 0].format(_NOUNS.get(entry.role, entry.role))
+
+
+def _cause(entry: Growth) -> str:
+    """Said of the side that has more."""
+    if entry.name == LAYERS_OUTPUTS:
+        return f"{LAYERS_OUTPUTS} are held longer"
+    what, op = _NOUNS.get(entry.role, entry.role), f" ({entry.op})" if entry.op else ""
+    if not entry.kind or entry.kind in ("optimizer", "loss"):
+        owner = f"the {entry.kind}" if entry.kind else "code outside any layer"
+    elif entry.layers <= 1:
+        owner = f"the layer {entry.name}"
+    elif entry.how == "new" and entry.more_tensors == entry.layers:
+        owner = f"each of {entry.layers} {entry.name} layers"
+    else:
+        verb = "hold" if entry.how == "held_longer" else "keep"
+        return f"{entry.layers} {entry.name} layers {verb} {_kept(entry, what, op)}"
+    if entry.how == "new" and entry.more_tensors == max(entry.layers, 1):
+        return f"{owner} keeps one more tensor among its {what}{op}"
+    return f"{owner} {'holds' if entry.how == 'held_longer' else 'keeps'} {_kept(entry, what, op)}"
+
+
+def _kept(entry: Growth, what: str, op: str) -> str:
+    return (
+        f"{what}{op} longer" if entry.how == "held_longer" else _HOW[entry.how][0].format(what + op)
+    )
+
+
+def _amount(entry: Growth, cell: Cell, size: int) -> str:
+    taken = abs(entry.difference)
+    if cell.search == "batch" and entry.role not in ("weights", "optimizer"):
+        return f"{show_bytes(taken / size)} a sample"
+    return show_bytes(taken)
+
+
+def _by_parts(less: Cell, more: Cell, size: int) -> str:
+    if not (less.need and more.need) or more.search != "batch":
+        return ""
+    old, new = less.need, more.need
+    rises = {
+        "the fixed part": (old.fixed_bytes, new.fixed_bytes, 1),
+        "the part per sample": (old.bytes_per_sample, new.bytes_per_sample, size),
+    }
+    whole = new.at(size) - old.at(size)
+    grown = [
+        f"{name}, from about {show_bytes(was)} to {show_bytes(now)}"
+        for name, (was, now, times) in rises.items()
+        if (now - was) * times >= _LEAST_SHARE * whole > 0
+    ]
+    return f"What grew is {', and '.join(grown)}." if grown else ""
+
+
+def why(comparison: Comparison, before: Cell, after: Cell, hungrier: str) -> str:
+    """One sentence. `hungrier` is the name of the side that a change went against."""
+    change, size = comparison.need_change, comparison.need_size
+    if change is None or not size or not comparison.verdict.is_change:
+        return ""
+    sign = 1 if comparison.verdict == "regression" else -1
+    if change * sign < 0.005:
+        return (
+            f"The need did not grow in {hungrier} ({show_change(change * sign)}), which points to "
+            "fragmentation, or to memory that only large sizes take."
+        )
+    top = next((each for each in comparison.growth if each.difference * sign > 0), None)
+    if not (top and before.need and after.need):
+        return _by_parts(before, after, size) if sign > 0 else _by_parts(after, before, size)
+    share = top.difference / (after.need.at(size) - before.need.at(size))
+    part = f"{share:.0%} of the change" if share < 0.995 else "all of the change"
+    part += ", and more that is saved elsewhere" * (share > 1.2)
+    return f"In {hungrier}, {_cause(top)}: {_amount(top, after, size)}, {part}."
