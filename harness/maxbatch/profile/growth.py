@@ -49,9 +49,8 @@ def _how(less: _Side, more: _Side, size: int) -> GrowthKind:
     freed = _bytes(less.in_step, size) - _bytes(less.at_peak, size)
     if freed >= MOST * rise and made_more < rise / 2:
         return "held_longer"
-    if made_more >= rise / 2:
-        return "new" if _tensors(more.in_step) > _tensors(less.in_step) else "larger"
-    return "new" if _tensors(more.at_peak) > _tensors(less.at_peak) else "larger"
+    is_new = _bytes(less.at_peak, size) < LEAST_SHARE * rise
+    return "new" if is_new or _tensors(more.at_peak) > _tensors(less.at_peak) else "larger"
 
 
 def _op(less: list[Part], more: list[Part], size: int) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from maxbatch.profile.replay import predicted_edge
@@ -57,8 +57,13 @@ def timeline_of(profile: Profile, other: Profile, device: DeviceKind, *, tensors
 @dataclass(frozen=True)
 class ProcessNeed:
     line: Line
-    predicted: int  # the edge, with the pool's padding and fragments. It only steers the search
     is_serial: bool
+    predict: Callable[[], int]
+
+    @property
+    def predicted(self) -> int:
+        """The edge, with the pool's padding and fragments. It only steers the search."""
+        return self.predict()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -69,5 +74,9 @@ def process_need(profile: Profile, other: Profile, device: DeviceKind, budget: i
     regions = [FIRST_REGION, budget - FIRST_REGION] if device == "cpu" else [budget]
     pairs = zip(timeline.blocks, timeline.sizes_at(size), strict=True)
     aside = sum(taken for block, taken in pairs if block.is_aside) / len(profile.recorded.steps)
-    predicted = predicted_edge(timeline, regions, size) if size < FARTHEST else FARTHEST
-    return ProcessNeed(line, predicted, profile.recorded.is_alone and aside < ASIDE * budget)
+
+    @functools.cache
+    def predict() -> int:  # a timeline is large, so it is made again and not kept
+        return predicted_edge(timeline_of(profile, other, device, tensors=False), regions, size)
+
+    return ProcessNeed(line, profile.recorded.is_alone and aside < ASIDE * budget, predict)

@@ -183,12 +183,15 @@ class Line(Record):
 
 
 class Need(Line):
-    """A fit to profiles. Its own line is that of a typical one of its `processes`."""
+    """A fit to profiles. Its own line is the most common among its `processes`."""
 
     source: Literal["allocations", "peaks"]
     processes: list[Line]
     noise: float = 0  # by what share the best process's edge lies over the worst one's
     is_steady: bool = False  # nothing that ran has an order that varies
+
+    def log_edges(self, budget: int) -> list[float]:
+        return [math.log(max(line.edge(budget), 1e-9)) for line in self.processes]
 
 
 class Part(Line):

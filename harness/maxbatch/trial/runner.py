@@ -28,7 +28,7 @@ from maxbatch.metrics.base import Attempt, Metric
 from maxbatch.profile.scaling import first_steps, peak_step
 from maxbatch.reaper import reaper
 from maxbatch.results.digest import digest, file_digest
-from maxbatch.results.format import LEAST_STEPS, Outcome, Record, Trial
+from maxbatch.results.format import Outcome, Record, Trial
 from maxbatch.trial.launch import Forks, Interpreter
 from maxbatch.trial.outcome import make_trial
 from maxbatch.trial.variables import attempt_variables, merged, script_variables, trial_variables
@@ -92,7 +92,7 @@ Answer = tuple[TrialResult, str]  # and the trial's whole log
 
 def _add_profile(result: TrialResult, output: WorkerOutput) -> None:
     """The steps that were only watched, and showed nothing new, are not kept."""
-    trial, asked = result.trial, result.trial.steps or LEAST_STEPS
+    trial, asked = result.trial, result.trial.steps or 0
     recorded = output.recorded and _RECORDED.validate_python(output.recorded)
     if trial.watches:
         trial.steps = max(output.step, asked)

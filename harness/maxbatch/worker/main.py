@@ -1,5 +1,6 @@
 """One request, from start to exit."""
 
+import gc
 import importlib
 import json
 import os
@@ -80,6 +81,7 @@ def run(request: Request, channel: Channel, files: FileLog) -> Done:
         build = recorder.marking_steps(build)
     done = loops.run_model(build, getattr(loops, request.loop), framework, request, channel.send)
     if recorder:
+        gc.disable()  # the steps are over, and reading a profile makes many small objects
         channel.send(recorder.stop())
     return done._replace(libraries=loaded_libraries())
 

@@ -50,5 +50,5 @@ class JaxRecorder(Recorder):
         programs = [xla_dump.read_program(path, site_of) for path in sorted(in_steps or dumps)]
         site = self.site("", "array", Scope())
         arrays = [Block(array.nbytes, -1, 1, site) for array in self._jax.live_arrays()]
-        tensors = xla_dump.open_buffers(arrays, set(), programs, 0) or arrays
+        tensors = xla_dump.open_buffers(arrays, set(), programs, [0]) or arrays
         return Recorded(list(self.sites), [], tensors, [0])

@@ -20,6 +20,21 @@ _OP = re.compile(r"([\w./>-]+):(\w+)$", re.A)
 _BACKWARD = re.compile(r"(^|/)gradient(_tape|s(_\d+)?)/")
 
 
+class _Level:
+    """Of the host's, Python's or the device's tracer.
+
+    2.22 takes an int for a bool, and ignores it. The device's tracer would then load CUPTI.
+    """
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+
+    def __index__(self) -> int:
+        return self._level
+
+    __int__ = __index__
+
+
 class TensorFlowRecorder(Recorder):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -43,8 +58,7 @@ class TensorFlowRecorder(Recorder):
 
         tf.Graph.unique_name = noted
         profiler = tf.profiler.experimental
-        levels = {"host_tracer_level": 2, "python_tracer_level": 0, "device_tracer_level": 0}
-        profiler.start(self.folder, profiler.ProfilerOptions(**levels))
+        profiler.start(self.folder, profiler.ProfilerOptions(_Level(2), _Level(0), _Level(0)))
 
     def span(self, name: str) -> ContextManager[Any]:
         trace: ContextManager[Any] = self._tf.profiler.experimental.Trace(name)
@@ -88,7 +102,7 @@ class TensorFlowRecorder(Recorder):
         runners = [thread for thread, name in enumerate(self._threads) if "tf_Compute" in name]
         aside = [event.thread not in (self._caller, *runners[:1]) for event in events] + [False]
         blocks = [b._replace(is_aside=aside[int(b.start)] or aside[int(b.end)]) for b in blocks]
-        tensors = xla_dump.open_buffers(blocks, unnamed, programs, steps[-1])
+        tensors = xla_dump.open_buffers(blocks, unnamed, programs, steps)
         return Recorded(list(self.sites), blocks, tensors, steps, threading.active_count() == 1)
 
     def _read(self) -> Tuple[List[PoolEvent], List[Span], Dict[int, List[Span]]]:

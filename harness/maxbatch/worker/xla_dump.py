@@ -1,5 +1,6 @@
 """What lies inside XLA's programs. The pool sees only one buffer for all of a program's tensors."""
 
+import bisect
 import glob
 import itertools
 import os
@@ -69,17 +70,21 @@ def read_program(path: str, site_of: SiteOf) -> Program:
             values += inside
         elif "live-out" in kind and "parameter" not in kind and inside:
             outputs.append(Block(int(size), 0, 1, inside[-1].site))
-    gaps = Block(max(buffer - fullest(values)[0], 0), 0, 1, site_of("", PADDING), is_scratch=True)
+    most = max((level for _, level in _levels(values)), default=0)
+    gaps = Block(max(buffer - most, 0), 0, 1, site_of("", PADDING), is_scratch=True)
     return Program(buffer, values, gaps, outputs)
 
 
-def fullest(blocks: List[Block], since: float = -1) -> Tuple[int, float]:
-    """The most bytes that are ever in use, and when."""
+def _levels(blocks: List[Block]) -> List[Tuple[float, int]]:
+    """The bytes in use after each change, with its time."""
     changes = sorted([(b.start, b.size) for b in blocks] + [(b.end, -b.size) for b in blocks])
-    levels = zip(itertools.accumulate(size for _, size in changes), (at for at, _ in changes))
-    return max(
-        (each for each in levels if each[1] >= since), key=lambda e: e[0], default=(0, since)
-    )
+    return list(zip((at for at, _ in changes), itertools.accumulate(size for _, size in changes)))
+
+
+def _fullest(levels: List[Tuple[float, int]], start: float, end: float) -> float:
+    """The time of the highest level between the two."""
+    inside = levels[bisect.bisect(levels, (start, -1)) : bisect.bisect(levels, (end, -1))]
+    return max(inside, key=lambda level: level[1], default=(start, 0))[0]
 
 
 def _placed(blocks: List[Block], start: float) -> List[Block]:
@@ -90,7 +95,7 @@ def _placed(blocks: List[Block], start: float) -> List[Block]:
 
 
 def open_buffers(
-    blocks: List[Block], unnamed: Set[int], programs: List[Program], last_step: float
+    blocks: List[Block], unnamed: Set[int], programs: List[Program], steps: List[float]
 ) -> List[Block]:
     """The blocks, with each program's values in place of its buffer. `unnamed` sites have no layer.
 
@@ -100,16 +105,19 @@ def open_buffers(
         return []
     by_size = {program.buffer: program for program in programs if program.values}
     outputs = {each.size: each.site for program in programs for each in program.outputs}
-    opened = []
+    opened, levels = [], _levels(blocks)
     for block in blocks:
         program = by_size.get(block.size) if block.site in unnamed else None
-        if program and block.is_scratch:
-            opened += _placed([*program.values, program.gaps], block.end - 1)
+        if program and block.start > steps[0]:
+            moment = _fullest(levels, block.start, block.end)
+            opened += _placed([*program.values, program.gaps], moment)
         else:
-            is_output = block.site in unnamed and block.start > 0 and block.size in outputs
+            is_output = block.site in unnamed and block.start > steps[0] and block.size in outputs
             opened.append(block._replace(site=outputs[block.size]) if is_output else block)
     largest = max(programs, key=lambda each: each.buffer + sum(b.size for b in each.outputs))
-    sizes = {block.size for block in blocks if block.start >= last_step}
+    sizes = {block.size for block in blocks if block.start >= steps[-1]}
     missing = [] if largest.buffer in sizes else [*largest.values, largest.gaps]
     missing += [each for each in largest.outputs if each.size not in sizes]
-    return opened + _placed(missing, fullest(blocks, last_step)[1])
+    return opened + _placed(
+        missing, _fullest(levels, steps[-1], max((block.end for block in blocks), default=0))
+    )

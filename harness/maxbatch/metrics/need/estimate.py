@@ -7,12 +7,11 @@ from typing import Any
 
 from maxbatch.profile import peaks
 from maxbatch.profile.need import FARTHEST, process_need
+from maxbatch.profile.orders import usual
 from maxbatch.profile.scaling import Profile
 from maxbatch.profile.use import memory_use
 from maxbatch.results.format import LEAST_STEPS, Cell, Line, MemoryUse, Need, Outcome, Trial
 
-# The process that stands for a cell: one with a good order of ops, but not the luckiest.
-TYPICAL = 0.7
 # Peaks that differ by less than this many bytes, or this share, do not follow the size.
 FLAT_BYTES, FLAT_SHARE = 2**18, 0.01
 FLAT_RANGE = 16
@@ -27,15 +26,16 @@ class Estimate:
     typical: Profile | None = None
 
 
-def steps_of(cell: Cell) -> int:
-    """As many as the peak has been seen to rise for."""
-    return max([LEAST_STEPS, *(trial.peak_step or 0 for trial in cell.trials_for("profile"))])
+def peak_step(cell: Cell) -> int:
+    """The last in which the peak rose. An optimizer's state appears in the first."""
+    return max([2, *(trial.peak_step or 0 for trial in cell.trials_for("profile"))])
 
 
-def usable_fits(cell: Cell, steps: int) -> list[Trial]:
+def usable_fits(cell: Cell) -> list[Trial]:
     """A profile that ended before the peak tells nothing of it."""
     fits = (trial for trial in cell.trials_for("profile") if trial.outcome is Outcome.FIT)
-    return [trial for trial in fits if (trial.steps or steps) >= steps]
+    least = min(peak_step(cell), cell.steps)
+    return [trial for trial in fits if (trial.steps or least) >= least]
 
 
 def peak_of(cell: Cell, trial: Trial) -> int | None:
@@ -49,18 +49,19 @@ def _partner(profile: Profile, profiles: list[Profile]) -> Profile | None:
 
 
 def _typical(lines: list[Line], budget: int) -> int:
-    ranked = sorted(range(len(lines)), key=lambda number: lines[number].edge(budget))
-    return ranked[round(TYPICAL * (len(lines) - 1))]
+    return usual([math.log(max(line.edge(budget), 1e-9)) for line in lines])
 
 
 def _by_allocations(cell: Cell, profiles: list[Profile]) -> Estimate:
     pairs = [(each, other) for each in profiles if (other := _partner(each, profiles))]
     if not (found := [process_need(*pair, cell.device, cell.budget_bytes) for pair in pairs]):
         return Estimate()
-    lines, predicted = [each.line for each in found], [each.predicted for each in found]
+    lines, budget = [each.line for each in found], cell.budget_bytes
     is_serial = cell.threads == 1 and all(each.is_serial for each in found)
-    if max(predicted) >= FARTHEST:
-        return Estimate(is_serial=is_serial, is_flat=min(predicted) >= FARTHEST)
+    if any(flat := [line.edge(budget) >= FARTHEST for line in lines]):
+        return Estimate(is_serial=is_serial, is_flat=all(flat))
+    is_searched = cell.measure != ["need"] or cell.require
+    predicted = [each.predicted if is_searched else each.line.edge(budget) for each in found]
     typical = _typical(lines, cell.budget_bytes)
     need = Need(
         **dict(lines[typical]),
@@ -106,7 +107,7 @@ def _is_level(low: float, high: float) -> bool:
 
 
 def estimate(cell: Cell) -> Estimate:
-    fits = usable_fits(cell, cell.steps)
+    fits = usable_fits(cell)
     profiles = [trial.profile for trial in fits if trial.profile and trial.profile.recorded.blocks]
     if profiles and cell.meter == "allocator":
         return _by_allocations(cell, profiles)
@@ -114,7 +115,7 @@ def estimate(cell: Cell) -> Estimate:
 
 
 def _use(cell: Cell, found: Estimate) -> MemoryUse | None:
-    profiles = [t.profile for t in usable_fits(cell, cell.steps) if t.profile and t.profile.tensors]
+    profiles = [t.profile for t in usable_fits(cell) if t.profile and t.profile.tensors]
     # XLA plans a program anew for each size, and writes nothing for one that it had kept.
     programs = [each for each in profiles if each.recorded.tensors]
     profiles = programs or profiles
@@ -127,7 +128,7 @@ def _use(cell: Cell, found: Estimate) -> MemoryUse | None:
 
 def need_summary(cell: Cell, steps: int | None) -> dict[str, Any]:
     """The cell's fields that its profiles settle. `steps` are the matrix's, if it has any."""
-    cell = cell.model_copy(update={"steps": steps or steps_of(cell)})
+    cell = cell.model_copy(update={"steps": steps or max(peak_step(cell), LEAST_STEPS)})
     found = estimate(cell)
     fields = {"steps": cell.steps, "need": found.need, "use": _use(cell, found)}
     return fields | {"is_serial": found.is_serial and cell.device == "cpu"}

@@ -18,7 +18,7 @@ from maxbatch.metrics.need import policy
 from maxbatch.metrics.need.estimate import need_summary, why_sizeless
 from maxbatch.metrics.need.verdict import by_need, shift, with_growth
 from maxbatch.results.format import Cell, Comparison, Need, Outcome, Verdict
-from maxbatch.units import MIB, show_bytes, show_change
+from maxbatch.units import MIB, show_bytes
 
 
 def show_need(need: Need, search: str) -> str:
@@ -70,7 +70,7 @@ class StepNeed(Metric):
         if not (moved := shift(before, after, threshold, stored=stored)):
             reason = "One of them has no need, or one read in another way. Use 'measure: [max]'."
             return Finding(Verdict.NOT_COMPARABLE, reason=reason)
-        finding = with_growth(by_need(moved, before, after), before, after)
+        finding = with_growth(by_need(moved, before, after), before, after, threshold)
         return replace(finding, change=finding.need_change)
 
     def title(self, cell: Cell) -> str:
@@ -92,13 +92,13 @@ class StepNeed(Metric):
         return f"needs {self.label(cell)}, fitted to {read} of its profiles"
 
     def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
-        if not (before.need and after.need and (moved := shift(before, after, 0))):
+        if not (before.need and after.need):
             return ""
-        edges = [c.need.edge(c.budget_bytes) for c in (before, after) if c.need]
+        counts = [len(need.processes) for need in (before.need, after.need)]
+        edges = [need.edge(after.budget_bytes) for need in (before.need, after.need)]
         return (
-            f"By the need of {len(before.need.processes)} and {len(after.need.processes)} "
-            f"processes, the budget holds {show_change(moved.change)}: an unrounded "
-            f"{after.search} of {edges[0]:.1f} in {old}, and {edges[1]:.1f} in {new}."
+            f"By the need of {counts[0]} and {counts[1]} processes, the budget holds an unrounded "
+            f"{after.search} of {edges[0]:.1f} in {old}, and of {edges[1]:.1f} in {new}."
         )
 
     def side_value(self, comparison: Comparison, cell: Cell, other: Cell) -> str:

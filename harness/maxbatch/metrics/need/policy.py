@@ -1,8 +1,14 @@
 """Which profiles a need and its verdicts take, given those that are done."""
 
 from maxbatch.metrics.base import Attempt, Group, Order, Subject, why_not_comparable
-from maxbatch.metrics.need.estimate import estimate, peak_of, usable_fits
-from maxbatch.metrics.need.verdict import LEAST_EXPLAINED, ROUNDS, compared_size, shift
+from maxbatch.metrics.need.estimate import estimate, peak_of, peak_step, usable_fits
+from maxbatch.metrics.need.verdict import (
+    BASELINE_PROCESSES,
+    LEAST_EXPLAINED,
+    ROUNDS,
+    compared_size,
+    shift,
+)
 from maxbatch.metrics.size.search import GUIDED_LEAP, Reading, Space, first_fit
 from maxbatch.profile import peaks
 from maxbatch.results.format import Outcome, Trial, Verdict
@@ -17,7 +23,7 @@ MOST_SIZES = 10
 
 def is_in_doubt(subject: Subject, trial: Trial) -> bool:
     """Whether a failure may be due to recording, or to steps that no other trial runs."""
-    is_failure = trial.outcome not in (Outcome.FIT, Outcome.OOM) and not trial.before_build
+    is_failure = trial.outcome not in (Outcome.FIT, Outcome.OOM)
     return is_failure and (trial.records or (trial.steps or 0) > subject.cell.steps)
 
 
@@ -32,7 +38,8 @@ def _attempt(subject: Subject, size: int, seed: int = 0, *, watches: bool = Fals
     watches &= not (model.steps or model.command or late)
     # Only the smallest size's failure can end anything, so no other waits for memory.
     hasty = size > model.step and (subject.can_skip_allocator_retry or subject.has_cpu_pool)
-    return Attempt(size, "profile", seed, hasty, watches=watches, records=records)
+    steps = model.steps or (peak_step(cell) if records else None)
+    return Attempt(size, "profile", seed, hasty, steps=steps, watches=watches, records=records)
 
 
 def _next_size(subject: Subject, fits: list[Trial], ceiling: float) -> float | None:
@@ -75,7 +82,7 @@ def profile_trials(subject: Subject) -> list[Attempt]:
     """Those that a cell's own need takes."""
     cell, model, step = subject.cell, subject.model, subject.model.step
     done = [t for t in cell.trials_for("profile") if not (t.records and cell.meter == "process")]
-    fits = [trial for trial in usable_fits(cell, cell.steps) if trial in done]
+    fits = [trial for trial in usable_fits(cell) if trial in done]
     failed = [t for t in done if t.outcome is not Outcome.FIT and not is_in_doubt(subject, t)]
     settled = {trial.size for trial in (*fits, *failed)}
     sizes: list[float | None]
@@ -102,7 +109,7 @@ def _samples(subject: Subject, count: int) -> list[Order]:
     cell, need = subject.cell, subject.cell.need
     if not need or subject.is_stored or not subject.can_run:
         return []
-    fitted = [t.size for t in usable_fits(cell, cell.steps) if peak_of(cell, t) or t.profile]
+    fitted = [t.size for t in usable_fits(cell) if peak_of(cell, t) or t.profile]
     sizes = [max(fitted)]
     if need.source == "allocations" and cell.device == "cpu":
         sizes = [each * cell.step for each in SMALL_SIZES if each * cell.step <= sizes[0]] or sizes
@@ -127,7 +134,7 @@ def comparable_pairs(group: Group) -> list[tuple[Subject, Subject]]:
 
 def sampling_trials(group: Group, pairs: list[tuple[Subject, Subject]]) -> list[Order]:
     """The next round for each pair whose verdict is not clear, and all that a baseline is due."""
-    counts = {each: ROUNDS[2] for each in group.subjects if each.becomes_baseline}
+    counts = {each: BASELINE_PROCESSES for each in group.subjects if each.becomes_baseline}
     counts = {s: count for s, count in counts.items() if s.cell.need and not s.cell.need.is_steady}
     for before, after in pairs:
         moved = shift(before.cell, after.cell, group.threshold, stored=before.is_stored)
@@ -153,6 +160,6 @@ def explaining_trials(group: Group) -> list[Order]:
         cell = subject.cell
         can_run = subject.can_run and subject.can_record and not subject.is_stored
         if can_run and cell.need and not any(trial.records for trial in cell.trials):
-            sizes = sorted({trial.size for trial in usable_fits(cell, cell.steps)})[-2:]
+            sizes = sorted({trial.size for trial in usable_fits(cell)})[-2:]
             orders += [(subject, Attempt(size, "profile", records=True)) for size in sizes]
     return orders

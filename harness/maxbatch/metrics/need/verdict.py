@@ -1,24 +1,20 @@
-"""Did the need change? The threshold applies to the unrounded edge, judged over processes.
-
-A graph's ops run in one of a few orders, whose needs can lie 25% apart. So every process of one
-side is set against every process of the other, and the median of those ratios is the change.
-"""
+"""Did the need change? The threshold applies to the unrounded edge, judged over processes."""
 
 import math
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from maxbatch.metrics.base import Finding
 from maxbatch.profile.growth import explained, growth
-from maxbatch.results.format import Cell, Need, Verdict
+from maxbatch.profile.orders import FARTHEST, weighed_changes
+from maxbatch.results.format import Cell, Line, Verdict
 
-# How many processes a side has had at each look at the verdict. A baseline has the third.
-ROUNDS = 3, 6, 10, 16
-# No order of ops has been seen to move an edge by this factor.
-BEYOND_NOISE = 1.6
-# Shares of all pairs. `unchanged` may have the first beyond the threshold on either side. When
-# the processes are spent, it may have the second, and a change must have the third.
-FEW, UNDER_HALF, OVER_HALF = 0.3, 0.45, 0.6
+# How many processes a side has had at each look at the verdict.
+ROUNDS = 3, 4, 5, 6, 8, 10, 13, 16
+BASELINE_PROCESSES = 8
+# The doubt that `unchanged` and a change may be left with, and either once the processes are spent.
+DOUBT, DOUBT_OF_A_CHANGE, LAST_DOUBT = 0.002, 0.0007, 0.03
 # A smaller change in need is not worth explaining.
 LEAST_EXPLAINED = 0.02
 
@@ -28,15 +24,19 @@ class Shift:
     """Of the edge, from one cell to another."""
 
     change: float
-    leaning: Verdict  # by the median alone
+    leaning: Verdict  # the likeliest
     verdict: Verdict  # inconclusive while more processes could settle it
     is_apart: bool  # every process of one side is beyond every one of the other
+    lines: tuple[Line, Line]  # of two processes that show the change
 
 
-def _ends(edges: list[float]) -> tuple[float, float]:
-    """The worst and the best order, without the rare ones that many processes turn up."""
-    rare = max(len(edges) - 2, 0) // 5
-    return sorted(edges)[rare], sorted(edges)[-1 - rare]
+def _asks_the_same(before: Cell, after: Cell, threshold: float) -> bool:
+    """Whether a step makes as many bytes on both sides, which hardly depends on the order."""
+    if not (before.use and after.use):
+        return True
+    size = min(before.use.size, after.use.size)
+    old, new = (sum(part.at(size) for part in use.in_step) for use in (before.use, after.use))
+    return abs(new - old) <= threshold * old
 
 
 def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) -> Shift | None:
@@ -45,33 +45,35 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
     if not (old and new and old.source == new.source):
         return None
     power = min(old.power, new.power)
-    olds, news = (
-        [max(p.edge(before.budget_bytes), 1e-9) ** power for p in n.processes] for n in (old, new)
-    )
-    changes = [b / a - 1 for a in olds for b in news]
-    change, limit = statistics.median(changes), threshold - 1e-9
-    ends = [b / a - 1 for a, b in zip(_ends(olds), _ends(news), strict=True)]
-    down = sum(each <= -limit for each in changes) / len(changes)
-    up = sum(each >= limit for each in changes) / len(changes)
-    # A stored side gets no more processes, so today's must make up for them.
-    fewest, count = min(len(olds), len(news)), len(news) if stored else min(len(olds), len(news))
-    is_spent, is_steady = count >= ROUNDS[-1], old.is_steady and new.is_steady
-    if abs(change) < limit:
-        leaning = Verdict.UNCHANGED
-        is_clear = max(map(abs, ends)) < limit and (is_steady or count >= ROUNDS[0])
-        is_clear |= count >= ROUNDS[1] and max(down, up) <= (UNDER_HALF if is_spent else FEW)
-    else:
-        leaning = Verdict.REGRESSION if change < 0 else Verdict.IMPROVEMENT
-        is_far = all(abs(math.log1p(each)) >= math.log(BEYOND_NOISE) for each in changes)
-        enough = is_steady or is_far or count >= ROUNDS[1 if fewest >= ROUNDS[1] else 2]
-        is_clear = enough and all(each / math.copysign(limit, change) >= 0.5 for each in ends)
-        is_clear |= is_spent and fewest >= ROUNDS[2] and max(down, up) >= OVER_HALF
-    verdict = leaning if is_clear else Verdict.INCONCLUSIVE
-    # The few processes of a stored side may all have had one order, which today's often has too.
-    if not is_clear and is_spent and fewest < ROUNDS[1] and 1 - down - up >= FEW:
-        verdict = Verdict.UNCHANGED
-    is_apart = min(changes) > 0 or max(changes) < 0
-    return Shift(change, leaning, verdict, is_apart)
+    olds, news = ([power * edge for edge in n.log_edges(before.budget_bytes)] for n in (old, new))
+
+    def verdict_on(change: float) -> Verdict:
+        if abs(math.expm1(change)) < threshold - 1e-9:
+            return Verdict.UNCHANGED
+        return Verdict.REGRESSION if change < 0 else Verdict.IMPROVEMENT
+
+    odds = 1 if _asks_the_same(before, after, threshold) else 0.05
+    weighed, weights = list(weighed_changes(olds, news, odds)), defaultdict[Verdict, float](float)
+    for change, weight in weighed:
+        weights[verdict_on(change)] += weight
+    leaning = max(weights, key=weights.__getitem__)
+    doubt = 1 - weights[leaning] / sum(weights.values())
+    likeliest = max(
+        (each for each in weighed if verdict_on(each[0]) is leaning), key=lambda e: e[1]
+    )[0]
+    changes = [b - a for a in olds for b in news]
+    gap = max(min(changes), -max(changes))
+    if (old.is_steady and new.is_steady) or gap >= FARTHEST:
+        likeliest = statistics.median(changes) if gap < FARTHEST else likeliest
+        leaning, doubt = verdict_on(likeliest), 0
+    pairs = [(abs(b - a - likeliest), i, j) for i, a in enumerate(olds) for j, b in enumerate(news)]
+    _, first, second = min(pairs)
+    # A stored side gets no more processes.
+    is_spent = (len(news) if stored else min(len(olds), len(news))) >= ROUNDS[-1]
+    allowed = LAST_DOUBT if is_spent else DOUBT_OF_A_CHANGE if leaning.is_change else DOUBT
+    verdict = leaning if doubt <= allowed else Verdict.INCONCLUSIVE
+    lines = old.processes[first], new.processes[second]
+    return Shift(math.expm1(news[second] - olds[first]), leaning, verdict, gap > 0, lines)
 
 
 def by_need(moved: Shift, before: Cell, after: Cell) -> Finding:
@@ -93,19 +95,16 @@ def compared_size(before: Cell, after: Cell) -> int:
     return max(int(min(edges)) // after.step, 1) * after.step
 
 
-def _ratio(old: Need, new: Need, size: int) -> float:
-    return statistics.median(b.at(size) / a.at(size) for a in old.processes for b in new.processes)
-
-
-def with_growth(finding: Finding, before: Cell, after: Cell) -> Finding:
+def with_growth(finding: Finding, before: Cell, after: Cell, threshold: float) -> Finding:
     """Adds by how much the need changed, and where."""
     old, new = before.need, after.need
-    if not (old and new and old.source == new.source):
+    if not (old and new and (moved := shift(before, after, threshold))):
         return finding
     size = compared_size(before, after)
-    finding = replace(finding, need_size=size, need_change=round(_ratio(old, new, size) - 1, 4))
-    # The parts are those of the two typical processes, which must show the change themselves.
-    rise, change = new.at(size) - old.at(size), finding.need_change or 0
+    change = round(moved.lines[1].at(size) / moved.lines[0].at(size) - 1, 4) + 0
+    finding = replace(finding, need_size=size, need_change=change)
+    # The parts are those of the two usual processes, which must show the change themselves.
+    rise = new.at(size) - old.at(size)
     is_worth = abs(change) >= (LEAST_EXPLAINED if finding.verdict is Verdict.UNCHANGED else 1e-3)
     if not (before.use and after.use and is_worth and rise * change > 0):
         return finding

@@ -82,7 +82,7 @@ def _steering(subject: Subject) -> list[Trial]:
     failed = [t for t in cell.trials_for("profile") if t.outcome is not Outcome.FIT]
     # One that did not wait for memory might have fitted.
     failed = [t for t in failed if cell.is_final(t) and not needs.is_in_doubt(subject, t)]
-    trials = *usable_fits(cell, cell.steps), *(t for t in failed if not t.seed)
+    trials = *usable_fits(cell), *(t for t in failed if not t.seed)
     return [trial for trial in trials if not (trial.records and cell.meter == "process")]
 
 

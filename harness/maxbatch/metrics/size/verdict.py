@@ -84,7 +84,7 @@ def is_unchanged(before: Cell, after: Cell, threshold: float) -> bool:
 
 
 def judge_size(before: Cell, after: Cell, threshold: float, *, stored: bool = False) -> Finding:
-    return with_growth(_judge(before, after, threshold, stored=stored), before, after)
+    return with_growth(_judge(before, after, threshold, stored=stored), before, after, threshold)
 
 
 def _judge(before: Cell, after: Cell, threshold: float, *, stored: bool) -> Finding:
