@@ -124,10 +124,17 @@ def releases(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time maxbatch against doubling and bisecting, and count its false alarms. Takes 2 hours."""
+    """Time maxbatch against doubling and bisecting, and count its false alarms. Takes an hour."""
     install(session, "tests")
     options = ["-v", "-rP", "--benchmark-columns=median,min,max,rounds", "--benchmark-autosave"]
     session.run("pytest", "tests/long/test_bench.py", *options, *session.posargs)
+
+
+@nox.session(default=False)
+def profiles(session: nox.Session) -> None:
+    """Find known causes of growth in TensorFlow, PyTorch and JAX, and profile a deep model."""
+    install(session, "tests")
+    session.run("pytest", "tests/long/test_profiles.py", "-v", "-rP", *session.posargs)
 
 
 @nox.session(default=False)

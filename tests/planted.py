@@ -30,7 +30,7 @@ class Wide(keras.layers.Dense):
 
 def build(batch, how="graph"):
     dense = keras.layers.Dense
-    layers = [dense(64, "tanh"), Wide(64, name="planted"), dense(4 * {WIDTH} // 8, "tanh"), dense(1)]
+    layers = [dense(64, "tanh"), Wide(64, name="planted"), dense({WIDTH} // 2, "tanh"), dense(1)]
     model = keras.Sequential([keras.Input((8,)), *layers])
     model.compile("sgd", "mse", run_eagerly=how == "eager", jit_compile=how == "xla")
     x, y = np.ones((batch, 8), "float32"), np.ones((batch, 1), "float32")
@@ -56,7 +56,8 @@ def build(batch):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = torch.nn.Sequential(torch.nn.Linear(8, 64))
     model.add_module("planted", Wide())
-    model.add_module("head", torch.nn.Sequential(torch.nn.Linear(64, {WIDTH} // 2), torch.nn.Tanh()))
+    model.add_module("head", torch.nn.Linear(64, {WIDTH} // 2))
+    model.add_module("last", torch.nn.Tanh())
     optimizer = torch.optim.Adam(model.to(device).parameters())
     x = torch.ones(batch, 8, device=device)
 
@@ -82,7 +83,8 @@ def loss(weights, spread, x):
         return (jnp.tanh(x @ weights["wide"]) @ weights["last"]).sum()
 
 def build(batch):
-    shapes = dict(first=(8, 64), gather=({WIDTH}, 1), wide=(64, {WIDTH} // 2), last=({WIDTH} // 2, 2))
+    half = {WIDTH} // 2
+    shapes = dict(first=(8, 64), gather=({WIDTH}, 1), wide=(64, half), last=(half, 2))
     weights = {{name: jnp.ones(shape) for name, shape in shapes.items()}}
     spread, x, gradients = jnp.ones((4, {WIDTH})), jnp.ones((batch, 8)), jax.jit(jax.grad(loss))
     return lambda: gradients(weights, spread, x)

@@ -45,7 +45,13 @@ def test_five_nights(work, index):
     assert "these do not gate" in night(work, 0)
     publish("1.2.0", 6)
     night(work, 0)
-    assert [len(cell["trials"]) - 3 for cell in work.results()["cells"]] == [2, 2]
+    assert all(
+        [t["size"] for t in cell["trials"] if t["purpose"] == "search"][:2]
+        == [cell["max"], cell["first_oom"]]
+        for cell in work.results()["cells"]
+    )
+    searched = [sum(t["purpose"] == "search" for t in c["trials"]) for c in work.results()["cells"]]
+    assert searched == [2, 2]
     publish("1.3.0", 12)
     work.run("env", "prune", "--all")  # so the witness's earlier environment comes from its lock
     assert "New since the baseline" in night(work, 1)

@@ -1,6 +1,6 @@
 """The real search policy, with its trials ending and falling asleep in any order."""
 
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from maxbatch.metrics import METRICS
@@ -13,7 +13,7 @@ from support import make_subject
 BUDGET, THRESHOLD = 10**9, 0.05
 
 
-def drive(group, outcome_of, random):
+def drive(group, outcome_of, random, peak_of=lambda subject, size: None):
     """Stands in for the scheduler. Any running trial may be the next to doze or to end."""
     plan, changed, cancelled = Plan(group, list(METRICS.values())), group.subjects, set()
     for _ in range(2000):
@@ -21,8 +21,7 @@ def drive(group, outcome_of, random):
         cancelled.update(end)
         for subject, attempt in start:
             done = [
-                (t.size, t.purpose, t.seed, t.skip_allocator_retry, t.partner)
-                for t in subject.cell.trials
+                tuple(getattr(t, name) for name in attempt._fields) for t in subject.cell.trials
             ]
             assert attempt not in {*done, *subject.running}
             subject.running.add(attempt)
@@ -40,7 +39,7 @@ def drive(group, outcome_of, random):
         cancelled.discard((subject, attempt))
         subject.end(attempt, None if is_cut else outcome)
         if not is_cut:
-            peak = BUDGET * attempt.size // 5000 if outcome == "fit" else None
+            peak = peak_of(subject, attempt.size) if outcome == "fit" else None
             fields = {"outcome": outcome, "peak_bytes": peak, "seconds": 1}
             subject.cell.trials.append(Trial(**attempt._asdict(), **fields))
     raise AssertionError("it never ended")
@@ -83,8 +82,47 @@ def test_exact_edges_get_the_true_verdict(first, ratios, resolution, step, on_a_
         assert judge_size(before.cell, after.cell, THRESHOLD).verdict == true
 
 
-@given(st.integers(5, 500), st.booleans(), st.booleans(), st.randoms())
-def test_any_outcomes_end_in_brackets_that_were_run(edge, on_a_gpu, is_baseline, random):
+@settings(max_examples=100)
+@given(
+    st.floats(3, 3000),
+    st.floats(0.85, 1.15) | st.floats(0.4, 2),
+    st.floats(0, 0.8),
+    st.sampled_from([1, 0.02, 0.2]),
+    st.randoms(),
+)
+def test_exact_needs_get_the_verdict_of_the_unrounded_edges(
+    first, ratio, fixed, resolution, random
+):
+    assume(abs(abs(ratio - 1) - THRESHOLD) > 0.002 and first * ratio >= 2)
+    group = group_of(2, resolution)
+    edges = dict(zip(group.subjects, (first, first * ratio), strict=True))
+    for subject in group.subjects:
+        subject.cell.meter = "process"
+    drive(
+        group,
+        lambda subject, attempt: "fit" if attempt.size <= edges[subject] else "oom",
+        random,
+        lambda subject, size: round(BUDGET * (fixed + (1 - fixed) * size / edges[subject])),
+    )
+    before, after = (subject.cell for subject in group.subjects)
+    true = "regression" if ratio < 1 else "improvement"
+    true = "unchanged" if abs(ratio - 1) < THRESHOLD else true
+    assert judge_size(before, after, THRESHOLD).verdict == true
+    for subject, edge in edges.items():
+        assert subject.cell.max <= edge < subject.cell.first_oom
+        for trial in subject.cell.trials_for("search")[:1]:  # the search goes straight there
+            assert abs(trial.size - edge) <= 1.01 + (resolution < 1) * resolution * edge
+
+
+@settings(max_examples=100)
+@given(
+    st.integers(5, 500),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([(1, 1), (0.8, 1.2), (0.001, 0.001)]),
+    st.randoms(),
+)
+def test_any_outcomes_end_in_brackets_that_were_run(edge, on_a_gpu, is_baseline, noise, random):
     def outcome_of(_, attempt):
         if random.random() < 0.05:
             return random.choice(["error", "crash", "timeout"])
@@ -93,9 +131,14 @@ def test_any_outcomes_end_in_brackets_that_were_run(edge, on_a_gpu, is_baseline,
     group = group_of(3, 0.02)
     for subject in group.subjects:
         subject.can_skip_allocator_retry, subject.becomes_baseline = on_a_gpu, is_baseline
-    drive(group, outcome_of, random)
+    drive(
+        group,
+        outcome_of,
+        random,
+        lambda _, size: int(BUDGET * size / edge * random.uniform(*noise)),
+    )
     for cell in (subject.cell for subject in group.subjects):
-        ran = {(trial.size, trial.outcome) for trial in cell.trials_for("search")}
+        ran = {(t.size, t.outcome) for t in cell.trials if t.purpose != "witness"}
         assert cell.status != "unfinished"
         assert not cell.max or (cell.max, "fit") in ran
         assert not cell.first_oom or ((cell.first_oom, "oom") in ran and cell.max < cell.first_oom)

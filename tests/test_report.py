@@ -100,7 +100,7 @@ def test_the_example_offers_its_script_with_javascript_off(work, page):
         plain.locator("a.save").first.click()
     saved = saving.value.path().read_bytes()
     assert saved == (work.folder / "out" / saving.value.suggested_filename).read_bytes()
-    assert "What grew is the part per sample" in page.inner_text("#finding-1")
+    assert "the layers' outputs are held longer" in page.inner_text("#finding-1")
     assert page.locator(".map .used").count() > 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 

@@ -54,7 +54,7 @@ def run(answer, space, known=()):
         [],
     )
 
-    def record(size, outcome, peak, failed_at_import):
+    def record(size, outcome, peak, failed_at_import, _):
         figures = {"peak_bytes": peak, "before_build": failed_at_import, "seconds": 1}
         cell.trials.append(Trial(size=size, purpose="search", outcome=outcome, **figures))
 
@@ -81,6 +81,9 @@ def test_finds_the_edge_whatever_the_peaks_say(space, edge, peak):
     found, _ = run(edge_at(edge, peak), space)
     if edge < space.step:
         assert (found.status, found.max, found.first_oom) == (Status.NOTHING_FITS, 0, space.step)
+    elif found.status is Status.FAILED:  # its memory does not follow its size
+        assert edge >= space.top > 200
+        assert peak(space.top / edge) - peak(space.top / 16 / edge) < 4 * 2**20
     elif edge >= space.top:
         assert (found.status, found.max, found.first_oom) == (Status.AT_LIMIT, space.top, None)
     else:
@@ -106,7 +109,9 @@ def test_an_earlier_bracket_saves_trials_and_never_changes_the_answer(space, the
     assume(earlier.max and earlier.first_oom)
     space = replace(space, expected=(earlier.max, earlier.first_oom))
     found, _ = run(edge_at(now, peak), space)
-    assert found.max <= now < (found.first_oom or math.inf)
+    assert (
+        now >= space.top if found.max is None else found.max <= now < (found.first_oom or math.inf)
+    )
     same, seen = run(edge_at(then, peak), replace(space, linear=True))
     assert (same, len(seen)) == (earlier, 2)
 

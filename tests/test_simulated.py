@@ -166,7 +166,7 @@ def test_a_step_ends_when_its_kernels_have(gpu_work, machine, sweep):
             return lambda: print(time.monotonic(), file=open("starts", "a")) or tf.ones(2**20)
         """,
     )
-    sweep(OLD, "{m: {use: m.py, limit: 1}}")
+    sweep(OLD, "{m: {use: m.py, limit: 1, steps: 3}}")
     _, second, third = map(float, (gpu_work.folder / "starts").read_text().split())
     assert third - second >= 0.5
 
@@ -178,8 +178,8 @@ def test_trials_share_one_import_unless_it_starts_cuda(gpu_work, sweep, starts_c
     gpu_work.write("site/sitecustomize.py", note_import + start_cuda)
     gpu_work.write("m.py", ONE_TENSOR)
     environment = "{e: {tensorflow: 2.15.1, env: {PYTHONPATH: site}}}"
-    results = sweep(environment, "{m: {use: m.py, limit: 2}}", CUDA_VISIBLE_DEVICES="0")
-    assert results.cell("m@e")["max"] == 2
+    results = sweep(environment, "{m: {use: m.py, limit: 1}}", CUDA_VISIBLE_DEVICES="0")
+    assert results.cell("m@e")["max"] == 1
     # The server, and then perhaps the two checks of the budget and the one trial.
     assert (gpu_work.folder / "imports").read_text().count("\n") == (4 if starts_cuda else 1)
 

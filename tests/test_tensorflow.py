@@ -153,21 +153,23 @@ def test_trials_are_forked_and_a_model_that_dozes_is_not_taken_for_an_oom(tf_wor
 
 def test_a_sleeper_is_ended_once_a_smaller_size_has_failed(tf_work):
     sleepy = """
-        import time
+        import threading, time
         import tensorflow as tf
 
         # The pool's words without its sleep, which would add 10 s to the test.
         REFUSAL = "OOM when allocating tensor with shape[4,1024] and type float"
 
         def build(batch):
-            time.sleep(500 if batch > 4 else 0)
-            if batch > 3:
+            threading.Timer(500, list).start()  # it might free memory, so the pool may sleep
+            time.sleep(500 if batch > 30 else 0)
+            if batch > 29:
                 raise tf.errors.ResourceExhaustedError(None, None, REFUSAL)
-            return lambda: tf.ones([batch, 1024])
+            return lambda: tf.ones([batch, 2**19])
     """
     tf_work.write("m.py", sleepy)
-    matrix(tf_work, "{a: {tensorflow: 2.22.1}}", "{m: {use: m.py, limit: 6, timeout: 60}}")
+    models = "{m: {use: m.py, timeout: 60}}"
+    matrix(tf_work, "{a: {tensorflow: 2.22.1}}", models, "memory: 64MiB")
     cell = tf_work.sweep().cell("m@a")
-    assert (cell["max"], cell["first_oom"]) == (3, 4)
-    assert min(cell["cut_short"]) > 4
-    assert max(trial["size"] for trial in cell["trials"]) == 4
+    assert (cell["max"], cell["first_oom"]) == (29, 30)
+    assert min(cell["cut_short"]) > 30
+    assert max(trial["size"] for trial in cell["trials"]) == 30

@@ -7,11 +7,12 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+import yaml
 
 from maxbatch.culprit.comparer import OneSize
 from maxbatch.device.choose import choose_device
@@ -27,16 +28,16 @@ from peers import double_and_bisect
 from support import HERE, MIB, PAGES, ROOT, Quiet
 
 TF = {"tensorflow": "2.22.1"}
-# The parameters, the budget in MiB, and how many rounds each method gets.
+# The parameters, and the budget in MiB.
 MODELS = {
-    "pixelshuffler": ({"size": 64, "width": 16}, 200, 3),
-    "deeplab_aspp": ({"size": 96, "width": 8}, 256, 1),
-    "conv_classifier": ({"size": 64, "width": 8}, 128, 1),
-    "direct_call": ({"size": 96}, 512, 1),
+    "pixelshuffler": ({"size": 64, "width": 16}, 200),
+    "deeplab_aspp": ({"size": 96, "width": 8}, 256),
+    "conv_classifier": ({"size": 64, "width": 8}, 128),
+    "direct_call": ({"size": 96}, 512),
 }
 ENTRIES = {
     name: {"use": name, "params": params, "memory": f"{mib}MiB"}
-    for name, (params, mib, _) in MODELS.items()
+    for name, (params, mib) in MODELS.items()
 }
 
 
@@ -82,14 +83,17 @@ def peer(work, matrix, *, one_process):
                     processes[-1].wait()
                 return outcomes[-1]
 
-            low, _ = double_and_bisect(fits, Space(budget, 65536, resolution=1))
+            low, _ = double_and_bisect(fits, Space(budget, 65536, resolution=matrix.resolution))
     return {"max": low, "trials": len(outcomes), "failing": outcomes.count(False)}
+
+
+SECONDS = defaultdict(dict)  # by method and model
 
 
 @pytest.mark.parametrize("method", ["maxbatch", "a process per trial", "one process"])
 @pytest.mark.parametrize("model", MODELS)
 def test_speed(benchmark, tf_work, model, method):
-    matrix = write(tf_work, {model: ENTRIES[model]}, resolution=1)
+    matrix = write(tf_work, {model: ENTRIES[model]})
     tf_work.run("env", "build", "m.yaml")
     answers = []
 
@@ -97,16 +101,42 @@ def test_speed(benchmark, tf_work, model, method):
         tf_work.run("sweep", "m.yaml", "--out", f"out{len(answers)}")
         (cell,) = tf_work.results(f"out{len(answers)}")["cells"]
         failing = sum(outcome != "fit" for outcome in searched(cell))
-        return {"max": cell["max"], "trials": len(searched(cell)), "failing": failing}
+        counts = {"trials": len(searched(cell)), "failing": failing}
+        return {"max": cell["max"], **counts, "profiles": len(cell["trials"]) - counts["trials"]}
 
     def once():
         alone = method == "one process"
         answers.append(ours() if method == "maxbatch" else peer(tf_work, matrix, one_process=alone))
 
     benchmark.group, benchmark.extra_info["rounds"] = model, answers
-    benchmark.pedantic(once, rounds=MODELS[model][2])
-    print(model, method, answers)
+    benchmark.pedantic(once, rounds=3 if method == "maxbatch" else 1)
+    SECONDS[method][model] = benchmark.stats["median"]
+    print(model, method, f"{SECONDS[method][model]:.1f} s", answers)
     assert all(answer["max"] for answer in answers)
+
+
+@pytest.mark.parametrize(("method", "least"), [("a process per trial", 5), ("one process", 3)])
+def test_speed_against_the_peers(method, least):
+    """It goes by the times that `test_speed` has just taken."""
+    ratios = {model: SECONDS[method][model] / SECONDS["maxbatch"][model] for model in MODELS}
+    print({model: round(ratio, 1) for model, ratio in ratios.items()})
+    assert statistics.median(ratios.values()) >= least
+
+
+@pytest.mark.parametrize(("measure", "most"), [("max", 180), ("need", 60)])
+def test_the_default_sweep(benchmark, tf_work, measure, most):
+    matrix = yaml.safe_load((ROOT / "matrices/cpu.yaml").read_text())
+    for entry in matrix["models"].values():
+        entry["measure"] = [measure]
+    tf_work.write("m.yaml", json.dumps(matrix))
+    tf_work.run("env", "build", "m.yaml")
+    folders = (f"out{number}" for number in itertools.count())
+    benchmark.pedantic(lambda: tf_work.run("sweep", "m.yaml", "--out", next(folders)), rounds=3)
+    runs = [tf_work.results(f"out{number}") for number in range(3)]
+    trials = [len(searched(cell)) for run in runs for cell in run["cells"]]
+    print(benchmark.stats["data"], [run.verdicts(measure) for run in runs], trials)
+    assert benchmark.stats["median"] <= most
+    assert statistics.median(trials) <= 4
 
 
 def test_trials_from_cold_and_against_an_earlier_run(tf_work):
@@ -116,7 +146,7 @@ def test_trials_from_cold_and_against_an_earlier_run(tf_work):
     again = tf_work.results("again")
     warm = [len(searched(cell)) for cell in again["cells"]]
     print(cold, warm, again.verdicts())
-    assert statistics.median(cold) <= 7
+    assert statistics.median(cold) <= 4
     assert statistics.median(warm) <= 4
 
 
@@ -148,6 +178,9 @@ def verdicts_of_twenty(work, entry, environments=None):
     results = work.sweep()
     verdicts = Counter(results.verdicts().values())
     print(verdicts, sorted(cell["max"] for cell in results["cells"]))
+    print("changes in need:", sorted(each["need_change"] for each in results["comparisons"]))
+    print("processes:", sorted(len(cell["need"]["processes"]) for cell in results["cells"]))
+    print("search trials:", sorted(len(searched(cell)) for cell in results["cells"]))
     return verdicts
 
 
@@ -155,7 +188,7 @@ def verdicts_of_twenty(work, entry, environments=None):
 def test_twenty_comparisons_with_itself(tf_work, model):
     verdicts = verdicts_of_twenty(tf_work, ENTRIES.get(model, DENSE), {"a": TF, "b": TF})
     assert verdicts["regression"] + verdicts["improvement"] == 0
-    assert verdicts["unchanged"] >= 18
+    assert verdicts["unchanged"] >= 19
 
 
 def test_twenty_comparisons_with_15_percent_more_memory_a_sample(tf_work):
@@ -163,11 +196,33 @@ def test_twenty_comparisons_with_15_percent_more_memory_a_sample(tf_work):
     assert verdicts_of_twenty(tf_work, larger)["regression"] >= 19
 
 
-def test_15_percent_more_is_not_called_unchanged_where_the_edges_overlap(tf_work):
-    """This peak varies by 28% with the order of ops, so no size always parts the two sides."""
-    longer = DENSE | {"params": {"length": [20, 23]}, "compare": "length"}
-    verdicts = verdicts_of_twenty(tf_work, longer)
-    assert verdicts["regression"] + verdicts["inconclusive"] >= 19
+# A reference model, which holds `extra` more bytes a sample all through its step.
+HEAVIER = """
+import runpy
+import tensorflow as tf
+
+def build(batch, extra, file, **params):
+    step = runpy.run_path(file)["build"](batch, **params)
+    held = tf.ones((batch, extra // 4))
+    return lambda: (held, step())
+"""
+
+
+@pytest.mark.parametrize("model", ["dense_3d", "pixelshuffler"])
+def test_twenty_comparisons_with_10_percent_more_memory_a_sample(tf_work, model):
+    """Their needs vary by 25% with the order of ops, so no size always parts the two sides."""
+    entry = DENSE | {"params": {"length": [20, 22]}, "compare": "length"}
+    if model == "pixelshuffler":  # whose shapes have no step of 10%
+        write(tf_work, {f"m{n}": ENTRIES[model] | {"measure": "need"} for n in range(3)})
+        tf_work.run("sweep", "m.yaml", "--out", "first")
+        lines = [p for cell in tf_work.results("first")["cells"] for p in cell["need"]["processes"]]
+        extra = statistics.mode(line["bytes_per_sample"] for line in lines) // 10
+        params = MODELS[model][0] | {"extra": [0, extra], "file": str(ROOT / f"models/{model}.py")}
+        tf_work.write("m.py", HEAVIER)
+        entry = ENTRIES[model] | {"use": "m.py", "params": params, "compare": "extra"}
+    verdicts = verdicts_of_twenty(tf_work, entry)
+    assert verdicts["regression"] >= 19
+    assert verdicts["unchanged"] == 0
 
 
 def test_recording_a_trial_costs_the_same_at_10_and_at_1000_cells(work, monkeypatch):

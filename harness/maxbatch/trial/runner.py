@@ -11,8 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from maxbatch.device.choose import Device
 from maxbatch.device.nvml import gauge
 from maxbatch.device.pool import GpuPool
@@ -25,12 +23,12 @@ from maxbatch.matrix.specs import ModelSpec
 from maxbatch.meters import Meter
 from maxbatch.metrics import metric_of
 from maxbatch.metrics.base import Attempt, Metric
-from maxbatch.profile.scaling import first_steps, peak_step
 from maxbatch.reaper import reaper
 from maxbatch.results.digest import digest, file_digest
 from maxbatch.results.format import Outcome, Record, Trial
 from maxbatch.trial.launch import Forks, Interpreter
 from maxbatch.trial.outcome import make_trial
+from maxbatch.trial.profiles import read_profile
 from maxbatch.trial.variables import attempt_variables, merged, script_variables, trial_variables
 from maxbatch.trial.watch import Limits, WorkerOutput, watch
 from maxbatch.units import MIB
@@ -86,27 +84,7 @@ class TrialResult(Record):
     outside_pool: str = ""  # why the pool's cap does not bound this model, if it does not
 
 
-_RECORDED = TypeAdapter(Recorded)
 Answer = tuple[TrialResult, str]  # and the trial's whole log
-
-
-def _add_profile(result: TrialResult, output: WorkerOutput) -> None:
-    """The steps that were only watched, and showed nothing new, are not kept."""
-    trial, asked = result.trial, result.trial.steps or 0
-    recorded = output.recorded and _RECORDED.validate_python(output.recorded)
-    if trial.watches:
-        trial.steps = max(output.step, asked)
-        if trial.outcome is Outcome.OOM:
-            trial.peak_step = output.step
-        elif output.done:
-            trial.peak_step = (
-                peak_step(recorded, trial.size)
-                if recorded and recorded.blocks
-                else output.done.peak_step
-            )
-    if recorded and trial.outcome is Outcome.FIT:
-        trial.steps = max(asked, trial.peak_step or 0)
-        result.recorded = first_steps(recorded, trial.steps)
 
 
 @dataclass(frozen=True)
@@ -198,7 +176,7 @@ class Runner:
             ),
         )
         if attempt.purpose == "profile":
-            _add_profile(result, output)
+            result.recorded = read_profile(result.trial, output, meter)
         if trial.outcome is Outcome.FIT and metric_of(attempt.purpose).runs_alone:
             result.trial.step_seconds = [float(f"{each:.5g}") for each in output.step_seconds]
         if trial.outcome is Outcome.FIT and output.done:

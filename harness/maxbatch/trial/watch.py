@@ -65,7 +65,7 @@ class WorkerOutput:
     files: list[FileUsed] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     ready: Ready | None = None
-    step: int = 0  # the last that it began, if it tells
+    steps: list[protocol.Step] = field(default_factory=list)  # those that it began, if it tells
     recorded: Recorded | None = None
     done: Done | None = None
     raised: Raised | None = None
@@ -219,7 +219,7 @@ class _Watcher:
             case Sample():
                 self._output.samples.append(event)
             case protocol.Step():
-                self._output.step = event.number
+                self._output.steps.append(event)
             case Recorded():
                 self._output.recorded = event
             case PoolUse():

@@ -103,8 +103,8 @@ def watch_peak(work: Workload) -> Done:
     is_apart, number, began = False, 1, time.monotonic()
     while number < request.steps or is_worth_watching(number, done.peak_step, began, request):
         number += 1
-        work.send(Step(number))
         resident = max(resident, resident_high_water() - work.baseline)
+        work.send(Step(number, resident))
         restart_high_water()
         is_apart = framework.reset_peak()
         repeat(work, 1)

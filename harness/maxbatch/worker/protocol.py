@@ -52,6 +52,7 @@ class Step(NamedTuple):
     """Of a trial that watches its peak: this one begins."""
 
     number: int
+    resident: int  # the most in the steps before it
 
 
 class Site(NamedTuple):

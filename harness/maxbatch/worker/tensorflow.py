@@ -35,7 +35,7 @@ class TensorFlow(Framework):
         if self._graph_mode:
             self._start_graph_mode(gpu_mib, threads)
         else:
-            if request.skip_allocator_retry and gpu_mib:
+            if request.skip_allocator_retry:
                 self._stop_retrying()
             self._start_eager_mode(gpu_mib, threads)
         if pool_bytes and device == "cpu":

@@ -11,10 +11,12 @@ from maxbatch.profile.orders import usual
 from maxbatch.profile.scaling import Profile
 from maxbatch.profile.use import memory_use
 from maxbatch.results.format import LEAST_STEPS, Cell, Line, MemoryUse, Need, Outcome, Trial
+from maxbatch.units import MIB
 
-# Peaks that differ by less than this many bytes, or this share, do not follow the size.
-FLAT_BYTES, FLAT_SHARE = 2**18, 0.01
-FLAT_RANGE = 16
+# A peak's noise: this share of it, between these two.
+NOISE_SHARE, LEAST_NOISE, MOST_NOISE = 0.01, MIB / 4, 4 * MIB
+# Peaks show that the size plays no part only from sizes this many times, and this far, apart.
+FLAT_RATIO, FLAT_DISTANCE = 16, 200
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,11 @@ def usable_fits(cell: Cell) -> list[Trial]:
     """A profile that ended before the peak tells nothing of it."""
     fits = (trial for trial in cell.trials_for("profile") if trial.outcome is Outcome.FIT)
     least = min(peak_step(cell), cell.steps)
-    return [trial for trial in fits if (trial.steps or least) >= least]
+    kept = (
+        (t, len(t.profile.recorded.steps) if t.profile and t.profile.recorded.blocks else t.steps)
+        for t in fits
+    )
+    return [trial for trial, steps in kept if (steps or least) >= least]
 
 
 def peak_of(cell: Cell, trial: Trial) -> int | None:
@@ -103,7 +109,7 @@ def _by_peaks(cell: Cell, points: list[tuple[int, int]]) -> Estimate:
 
 
 def _is_level(low: float, high: float) -> bool:
-    return high - low < max(FLAT_BYTES, FLAT_SHARE * low)
+    return high - low < min(max(LEAST_NOISE, NOISE_SHARE * low), MOST_NOISE)
 
 
 def estimate(cell: Cell) -> Estimate:
@@ -139,7 +145,8 @@ def why_sizeless(cell: Cell) -> str:
     fits = [t for t in cell.trials if t.purpose in ("profile", "search") and t.outcome == "fit"]
     points = [(trial.size, peak) for trial in fits if (peak := peak_of(cell, trial))]
     top = max(points, default=(0, 0))
-    small = max((point for point in points if point[0] * FLAT_RANGE <= top[0]), default=None)
+    far = min(top[0] / FLAT_RATIO, top[0] - FLAT_DISTANCE)
+    small = max((point for point in points if point[0] <= far), default=None)
     found = estimate(cell)
     # Allocations show a rise that is too slight for the peaks.
     follows = (

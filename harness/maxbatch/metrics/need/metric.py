@@ -50,7 +50,7 @@ class StepNeed(Metric):
     def next_trials(self, subject: Subject, group: Group) -> list[Attempt]:
         if subject.running:
             return []
-        return policy.profile_trials(subject) or policy.first_samples(subject, group)
+        return policy.profile_trials(subject) or policy.first_samples(subject)
 
     def comparing_trials(self, group: Group) -> list[Order]:
         """Where there is a search these follow it, since its witness can stand in for them."""

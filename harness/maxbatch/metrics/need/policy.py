@@ -1,5 +1,7 @@
 """Which profiles a need and its verdicts take, given those that are done."""
 
+import math
+
 from maxbatch.metrics.base import Attempt, Group, Order, Subject, why_not_comparable
 from maxbatch.metrics.need.estimate import estimate, peak_of, peak_step, usable_fits
 from maxbatch.metrics.need.verdict import (
@@ -62,7 +64,8 @@ def _next_size(subject: Subject, fits: list[Trial], ceiling: float) -> float | N
         edge = peaks.size_at(cell.budget_bytes, points, linear=False) or 4 * top
     elif len(sizes) == 1 and points:  # the edge would be this if no memory were fixed
         edge = top * cell.budget_bytes / points[0][1]
-        edge = max(edge, min(2 * edge - 2 * top, 8 * top))
+        is_roomy = edge >= 1.3 * top and not math.isfinite(ceiling)  # much of it may be fixed
+        edge = max(edge, 8 * top * is_roomy)
     else:
         edge = top * GUIDED_LEAP
     reach, aim = REACH[kind]
@@ -94,7 +97,7 @@ def profile_trials(subject: Subject) -> list[Attempt]:
             sizes.append(min(SMALL_SIZES[0] * step, model.limit))
     else:
         top = max(trial.size for trial in fits)
-        ceiling = min((t.size for t in failed if t.size > top), default=float("inf"))
+        ceiling = min((t.size for t in failed if t.size > top), default=math.inf)
         sizes = [_next_size(subject, fits, ceiling)] if len(settled) < MOST_SIZES else []
     snapped = dict.fromkeys(max(int(size / step), 1) * step for size in sizes if size)
     wanted = [size for size in snapped if size not in settled and size <= model.limit]
@@ -119,12 +122,10 @@ def _samples(subject: Subject, count: int) -> list[Order]:
     return [(subject, _attempt(subject, sizes[n % len(sizes)], n)) for n in range(first, last)]
 
 
-def first_samples(subject: Subject, group: Group) -> list[Attempt]:
-    """Of two orders neither may be the usual one, so a cell that is compared gets a third."""
-    need, is_compared = subject.cell.need, any(subject in pair for pair in group.pairs)
-    if not (need and is_compared and need.source == "allocations") or need.is_steady:
-        return []
-    return [attempt for _, attempt in _samples(subject, ROUNDS[0])]
+def first_samples(subject: Subject) -> list[Attempt]:
+    """One process may have had a rare order, and a run that is stored can get no more."""
+    is_due = subject.cell.need and not subject.cell.need.is_steady
+    return [attempt for _, attempt in _samples(subject, ROUNDS[0])] if is_due else []
 
 
 def comparable_pairs(group: Group) -> list[tuple[Subject, Subject]]:

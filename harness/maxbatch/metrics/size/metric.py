@@ -66,7 +66,7 @@ class LargestSize(Metric):
         found = edge(readings, space)
         if found.status is Status.AT_LIMIT and (reason := why_sizeless(cell)):
             return none | {"status": Status.FAILED, "reason": reason}
-        last = policy.deciding_trials(subject, space).get(found.stopped_at or 0)
+        last = policy.counted_trials(subject, space).get(found.stopped_at or 0)
         other = last and last.outcome is not Outcome.OOM
         return need | {
             "status": found.status,

@@ -13,7 +13,7 @@ from maxbatch.metrics.size.search import Reading, Space, bounds, next_size
 from maxbatch.metrics.size.verdict import (
     WITNESS_RUNS,
     claim,
-    is_unchanged,
+    leaves_doubt,
     need_shift,
     outruns_need,
 )
@@ -63,39 +63,39 @@ def _skipping_misled(cell: Cell) -> bool:
     return any(trial.outcome is Outcome.FIT and trial.size in failed for trial in trials)
 
 
-def counted_trials(cell: Cell, space: Space) -> dict[int, Trial]:
+def _telling_profiles(subject: Subject) -> list[Trial]:
+    """Those that ended as a search's trial would. A sample that failed only had a bad order."""
+    cell = subject.cell
+    failed = [t for t in cell.trials_for("profile") if t.outcome is not Outcome.FIT and not t.seed]
+    failed = [t for t in failed if cell.is_final(t) and not needs.is_in_doubt(subject, t)]
+    return [t for t in (*usable_fits(cell), *failed) if not (t.records and cell.meter == "process")]
+
+
+def counted_trials(subject: Subject, space: Space) -> dict[int, Trial]:
     """The one that counts at each size: a failure before a fit, and one that had the wait first."""
-    misled = _skipping_misled(cell)
+    misled = _skipping_misled(subject.cell)
     trials = [
         trial
-        for trial in cell.trials_for("search")
-        if trial.size <= space.top
-        and not (misled and trial.skip_allocator_retry and trial.outcome is not Outcome.FIT)
+        for trial in subject.cell.trials_for("search")
+        if not (misled and trial.skip_allocator_retry and trial.outcome is not Outcome.FIT)
     ]
     trials.sort(key=lambda t: (t.outcome is not Outcome.FIT, not t.skip_allocator_retry))
-    return {trial.size: trial for trial in trials}
-
-
-def _steering(subject: Subject) -> list[Trial]:
-    """The profiles that tell how a search's trial would end."""
-    cell = subject.cell
-    failed = [t for t in cell.trials_for("profile") if t.outcome is not Outcome.FIT]
-    # One that did not wait for memory might have fitted.
-    failed = [t for t in failed if cell.is_final(t) and not needs.is_in_doubt(subject, t)]
-    trials = *usable_fits(cell), *(t for t in failed if not t.seed)
-    return [trial for trial in trials if not (trial.records and cell.meter == "process")]
-
-
-def deciding_trials(subject: Subject, space: Space) -> dict[int, Trial]:
-    return {trial.size: trial for trial in _steering(subject)} | counted_trials(subject.cell, space)
+    profiles = sorted(_telling_profiles(subject), key=lambda trial: trial.steps or 0)
+    return {trial.size: trial for trial in (*profiles, *trials) if trial.size <= space.top}
 
 
 def readings_of(subject: Subject, space: Space) -> list[Reading]:
     return [
         Reading(t.size, t.outcome, peak_of(subject.cell, t), t.before_build, t.purpose == "profile")
-        for t in deciding_trials(subject, space).values()
-        if t.size <= space.top
+        for t in counted_trials(subject, space).values()
     ]
+
+
+def _is_whole(cell: Cell, trial: Trial) -> bool:
+    """Whether it may end a bracket: a fit ran all the cell's steps, and a failure had the wait."""
+    if trial.outcome is Outcome.FIT:
+        return trial.purpose == "search" or (trial.steps or cell.steps) >= cell.steps
+    return cell.is_final(trial)
 
 
 def _repeats(cell: Cell, size: int) -> list[Attempt]:
@@ -128,15 +128,10 @@ def search_trials(subject: Subject, space: Space, asleep: set[Attempt]) -> list[
         skip = subject.can_skip_allocator_retry and not _skipping_misled(cell)
         skip = skip and not space.narrow(low, size) and size != space.require
         return [Attempt(size, skip_allocator_retry=skip)]
-    # The ends of a bracket are run as every other size is, and its upper end has the wait.
-    counted = counted_trials(cell, space)
-    ends = [low] if low and low not in counted else []
-    ends += [space.require] if space.require and space.require not in {*counted, *presumed} else []
-    if high and high.size not in presumed and high.outcome is Outcome.OOM:
-        ends += [] if high.size in counted and cell.is_final(counted[high.size]) else [high.size]
-    elif high and high.size in counted and high.size not in presumed:
-        ends += [] if cell.is_final(counted[high.size]) else [high.size]
-    return [] if high and high.failed_at_import else [Attempt(size) for size in ends[:1]]
+    counted = counted_trials(subject, space)
+    ends = [low, space.require or 0, high.size if high else 0]
+    ends = [size for size in ends if size in counted and size not in presumed]
+    return [Attempt(size) for size in ends if not _is_whole(cell, counted[size])][:1]
 
 
 def _in_doubt(before: Subject, after: Subject, threshold: float) -> Subject | None:
@@ -186,12 +181,7 @@ def comparing_trials(group: Group) -> list[Order]:
     wide = [s for s in baselines if _width(s) > BASELINE_WIDTH * threshold]
     for (before, after), found in claims:
         bounded = before.cell.first_oom and after.cell.first_oom
-        has_need = need_shift(before.cell, after.cell, threshold)
-        if (
-            bounded
-            and not (found or has_need)
-            and not is_unchanged(before.cell, after.cell, threshold)
-        ):
+        if bounded and not found and leaves_doubt(before.cell, after.cell, threshold):
             wide += [before, after]
     if orders := [_halving(subject) for subject in dict.fromkeys(wide) if _width(subject)]:
         return orders

@@ -33,7 +33,7 @@ class Reading:
     outcome: Outcome
     peak: int | None = None
     failed_at_import: bool = False  # it failed before the size could matter
-    is_profile: bool = False  # it steers the search, and is never the end of a bracket
+    is_profile: bool = False  # it was no choice of the search
 
 
 @dataclass(frozen=True)

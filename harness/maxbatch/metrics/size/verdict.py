@@ -8,6 +8,8 @@ from maxbatch.metrics.need.verdict import Shift, by_need, shift, with_growth
 from maxbatch.results.format import Cell, Outcome, Status, Trial, Verdict
 
 WITNESS_RUNS = 3
+# Where the need gives this many times the edge that was found, something else sets that edge.
+FAR_OFF = 2.5
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,13 @@ def need_shift(
         is_wrong = len(fits) >= WITNESS_RUNS and outruns_need(cell, threshold) and not trusting
         if is_wrong or not (cell.max and cell.first_oom):
             return None
+        if cell.need and cell.need.edge(cell.budget_bytes) > FAR_OFF * cell.first_oom:
+            return None
     return shift(before, after, threshold, stored=stored)
+
+
+def _noise(before: Cell, after: Cell) -> float:
+    return max(cell.need.noise for cell in (before, after) if cell.need)
 
 
 def claim(before: Cell, after: Cell, threshold: float) -> Claim | None:
@@ -76,11 +84,19 @@ def claim(before: Cell, after: Cell, threshold: float) -> Claim | None:
     # Against the need, the brackets must lie apart by more than rounding and noise could put them.
     needs = [cell.need for cell in (before, after) if cell.need]
     gap = 1 - ((worse.first_oom or 0) / (better.max or 1)) ** min(need.power for need in needs)
-    return found if gap >= threshold + max(need.noise for need in needs) else None
+    return found if gap >= threshold + _noise(before, after) else None
 
 
 def is_unchanged(before: Cell, after: Cell, threshold: float) -> bool:
     return max(map(abs, _possible_changes(before, after))) < threshold - 1e-9
+
+
+def leaves_doubt(before: Cell, after: Cell, threshold: float) -> bool:
+    """Whether brackets that claim no change are so wide that narrower ones might."""
+    if not (moved := need_shift(before, after, threshold)):
+        return not is_unchanged(before, after, threshold)
+    wide = threshold + _noise(before, after)
+    return not moved.leaning.is_change and not is_unchanged(before, after, wide)
 
 
 def judge_size(before: Cell, after: Cell, threshold: float, *, stored: bool = False) -> Finding:
@@ -93,7 +109,7 @@ def _judge(before: Cell, after: Cell, threshold: float, *, stored: bool) -> Find
     if claimed := claim(before, after, threshold):
         finding = _judge_witness(claimed, before, change, stored=stored)
         # A witness that fails shows only that the edges overlap, and the need is left to judge.
-        if finding.verdict.is_change or not (moved and (claimed.has_need or claimed.has_failed)):
+        if finding.verdict.is_change or not (moved and claimed.has_failed):
             return finding
     if moved:
         return replace(by_need(moved, before, after), change=change)

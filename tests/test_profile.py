@@ -1,0 +1,269 @@
+"""From recorded allocations to need, predicted edge and growth. No process runs here."""
+
+import math
+import random
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from maxbatch.metrics.need.verdict import ROUNDS, shift
+from maxbatch.profile.growth import explained, growth
+from maxbatch.profile.need import process_need
+from maxbatch.profile.replay import fits
+from maxbatch.profile.scaling import Profile, Scale, Timeline, first_steps, peak_step
+from maxbatch.profile.use import memory_use
+from maxbatch.results.format import Line, Need
+from maxbatch.worker.protocol import Block, Recorded, Site
+from maxbatch.worker.xla_dump import open_buffers, read_program
+from support import MIB, make_cell
+
+BUDGET = 1024 * MIB
+KIB = 1024
+
+
+def record(size, tensors, steps=2):
+    """Each tensor is its site, its bytes at a size, and when in a step it starts and ends."""
+    sites = list(dict.fromkeys(site for site, *_ in tensors))
+    blocks = [
+        Block(taken(size), start + 1000 * step, end + 1000 * step, sites.index(site))
+        for step in range(steps)
+        for site, taken, start, end in tensors
+        if start >= 0
+    ]
+    kept = [Block(t(size), -1, 1000 * steps, sites.index(s)) for s, t, at, _ in tensors if at < 0]
+    starts = [1000 * step - 0.5 for step in range(steps)]
+    return Profile(size, Recorded(sites, kept + blocks, [], starts, True))
+
+
+def tensor(layer, op, start, end, fixed=0, each=0, power=1, phase=""):
+    site = Site(f"model/{layer}/{op}", op, layer, layer.rstrip("_0123456789"), phase)
+    return site, lambda size: fixed + each * size**power, start, end
+
+
+lifetimes = st.tuples(st.integers(0, 400), st.integers(1, 400))
+shapes = st.tuples(st.sampled_from([0, 0, 1000, 10 * MIB]), st.sampled_from([0, 4, 4 * KIB, MIB]))
+
+
+@given(st.lists(st.tuples(lifetimes, shapes), min_size=1, max_size=30))
+def test_two_small_sizes_give_the_size_at_which_the_peak_meets_the_budget(drawn):
+    assume(any(each >= KIB for _, (_, each) in drawn))
+    tensors = [
+        tensor(f"dense_{n}", "Op", start + n / 100, start + length + n / 100, *shape)
+        for n, ((start, length), shape) in enumerate(drawn)
+    ]
+    found = process_need(record(7, tensors), record(2, tensors), "cpu", BUDGET)
+
+    def peak(size):
+        moments = [start for _, _, start, _ in tensors]
+        return max(sum(t(size) for _, t, a, b in tensors if a <= at < b) for at in moments)
+
+    assert peak(found.line.edge(BUDGET)) == pytest.approx(BUDGET, rel=1e-3)
+    assert found.line.edge(BUDGET) / 4 - 1 <= found.predicted <= found.line.edge(BUDGET) * 1.001
+
+
+def test_the_peak_that_counts_is_the_one_at_the_edge():
+    """At small sizes the update of the weights takes most, and at large ones the activations."""
+    tensors = [
+        tensor("dense", "Weight", -1, 0, fixed=100 * MIB),
+        tensor("dense", "MatMul", 0, 5, each=MIB),
+        tensor("optimizer", "Square", 6, 7, fixed=200 * MIB),
+    ]
+    found = process_need(record(7, tensors), record(2, tensors), "cpu", BUDGET)
+    assert found.line == Line(fixed_bytes=100 * MIB, bytes_per_sample=MIB)
+
+
+@pytest.mark.parametrize("power", [2, 4])
+def test_a_power_is_told_from_a_line(power):
+    tensors = [tensor("attention", "MatMul", 0, 5, each=64, power=power)]
+    line = process_need(record(7, tensors), record(2, tensors), "cpu", BUDGET).line
+    assert (line.power, line.edge(BUDGET)) == (power, pytest.approx((BUDGET / 64) ** (1 / power)))
+
+
+def test_a_block_that_only_one_order_asks_for_is_scaled_like_the_others():
+    shared = [tensor("a", "Op", 0, 9, each=MIB), tensor("b", "Op", 1, 9, fixed=21 * MIB)]
+    own = [tensor("c", "Op", 2, 9, each=MIB), tensor("d", "Op", 3, 9, fixed=21 * MIB)]
+    line = process_need(record(7, shared + own), record(2, shared), "cpu", BUDGET).line
+    assert line == Line(fixed_bytes=42 * MIB, bytes_per_sample=2 * MIB)
+
+
+def test_what_autotuning_takes_in_the_first_step_is_no_need_on_a_gpu():
+    profiles = [record(size, [tensor("a", "Op", 0, 9, each=MIB)]) for size in (7, 2)]
+    for profile in profiles:
+        profile.recorded.blocks.append(Block(900 * MIB, 3, 4, 0))
+    assert process_need(*profiles, "gpu", BUDGET).line.fixed_bytes == 0
+    assert process_need(*profiles, "cpu", BUDGET).line.fixed_bytes == 900 * MIB
+
+
+@pytest.mark.parametrize(
+    ("blocks", "regions", "fitted"),
+    [
+        ([(110, 0, 9), (1, 1, 9)], [198], False),  # the first takes the whole region
+        ([(99, 0, 9), (99, 1, 9)], [198], True),
+        ([(600, 0, 9), (1, 1, 9)], [728], True),  # 128 MiB is never given away
+        ([(20, 0, 2), (20, 1, 9), (70, 3, 9)], [100], False),  # 80 are free, in two pieces
+        ([(20, 0, 2), (20, 1, 2.5), (100, 3, 9)], [100], True),
+        ([(100, 0, 9)], [50, 50], False),
+    ],
+)
+def test_the_model_of_the_pool(blocks, regions, fitted):
+    timeline = Timeline(
+        [Block(0, start, end, 0) for _, start, end in blocks], [Scale(b[0] * MIB) for b in blocks]
+    )
+    assert fits(timeline, 1, [each * MIB for each in regions]) == fitted
+
+
+def test_a_late_peak_is_seen_behind_large_weights_and_later_steps_are_dropped():
+    tensors = [tensor("a", "Weight", -1, 0, fixed=500 * MIB), tensor("a", "Op", 0, 9, each=MIB)]
+    recorded = record(7, tensors, steps=9).recorded
+    assert peak_step(recorded, 7) == 2
+    recorded.blocks.append(Block(7 * MIB, 4001, 4002, 0))
+    assert peak_step(recorded, 7) == 5
+    kept = first_steps(recorded, 5)
+    assert (len(kept.steps), len(kept.blocks)) == (5, 7)
+
+
+def network(first=0, more=(), held=False, larger=1):
+    """Thirty layers of three kinds. Only the batch norms keep their outputs for the gradient."""
+    tensors = [tensor("dense", "Weight", -1, 0, fixed=8 * MIB)]
+    for n in range(30):
+        kind = ("conv2d", "batch_normalization", "activation")[n % 3]
+        layer = f"{kind}_{n // 3 + first}".removesuffix("_0")
+        end = 900 if held or n % 3 == 1 else 10 * n + 15
+        tensors.append(tensor(layer, kind.title(), 10 * n, end, each=MIB * larger ** (n % 3 == 1)))
+        tensors += [
+            tensor(layer, op, 10 * n + 1, 900, **how) for name, op, how in more if name in (kind, n)
+        ]
+    return [*tensors, tensor("loss", "Square", 400, 500, each=2 * MIB)]
+
+
+def grown(before, after):
+    uses = [memory_use(record(7, each), record(2, each), "cpu", 10) for each in (before, after)]
+    totals = [sum(part.at(10) for part in use.at_peak) for use in uses]
+    entries = growth(*uses, 10, totals[1] - totals[0])
+    rows = [(e.name, e.op, e.role, e.how, e.layers, e.difference / MIB) for e in entries]
+    return rows, explained(entries, totals[1] - totals[0])
+
+
+ONE_MORE = ("batch_normalization", "Sub", {"each": MIB})
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize(
+    ("change", "entry"),
+    [
+        ({"more": [ONE_MORE]}, ("batch_normalization", "Sub", "activations", "new", 10, 100)),
+        (
+            {"larger": 2},
+            ("batch_normalization", "Batch_Normalization", "activations", "larger", 10, 100),
+        ),
+        (
+            {"more": [(13, "Tile", {"each": 5 * MIB})]},
+            ("batch_normalization_4", "Tile", "activations", "new", 1, 50),
+        ),
+        (
+            {"more": [(12, "MatMul", {"each": 5 * MIB, "phase": "gradient"})]},
+            ("conv2d_4", "MatMul", "gradients", "new", 1, 50),
+        ),
+    ],
+)
+def test_growth_matches_layers_however_they_are_numbered(first, change, entry):
+    assert grown(network(), network(first, **change)) == ([entry], 1)
+    assert grown(network(first, **change), network()) == ([(*entry[:-1], -entry[-1])], 1)
+
+
+def test_outputs_that_are_held_longer_are_told_from_new_ones():
+    rows, share = grown(network(), network(held=True))
+    assert {(row[0], row[3], row[5]) for row in rows} == {
+        ("conv2d", "held_longer", 100),
+        ("activation", "held_longer", 100),
+    }
+    assert share == 1
+
+
+def test_no_cause_is_made_up_for_what_the_profiles_lack():
+    uses = [
+        memory_use(record(7, t), record(2, t), "cpu", 10)
+        for t in (network(), network(more=[ONE_MORE]))
+    ]
+    entries = growth(*uses, 10, 400 * MIB)
+    assert (len(entries), explained(entries, 400 * MIB)) == (1, 0.25)
+
+
+# The edges that processes of real models have had, each with its share of the processes.
+ORDERS = {
+    "dense_3d": {787: 55, 630: 40, 640: 4, 1065: 1},
+    "pixelshuffler": {286: 11, 359.1: 20, 360.5: 36, 386: 6, 387.5: 24, 417: 3},
+    "deeplab_aspp": {30.6: 45, 30.1: 20, 25: 35},
+}
+
+
+def with_edges(name, edges):
+    lines = [Line(fixed_bytes=0, bytes_per_sample=256 * MIB / edge) for edge in edges]
+    return make_cell(name, None, None, need=Need(**dict(lines[0]), source="peaks", processes=lines))
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict"), [(1, "unchanged"), (1.03, "unchanged"), (1.1, "regression")]
+)
+@pytest.mark.parametrize("model", ORDERS)
+def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, more, verdict):
+    chance, right = random.Random(1), 0
+    for _ in range(200):
+        old, new = (chance.choices([*ORDERS[model]], [*ORDERS[model].values()], k=16) for _ in "ab")
+        for count in ROUNDS:
+            after = with_edges("b", [edge / more for edge in new[:count]])
+            found = shift(with_edges("a", old[:count]), after, 0.05)
+            if found.verdict != "inconclusive":
+                break
+        right += found.verdict == verdict and math.isclose(
+            found.change, 1 / more - 1, abs_tol=0.025
+        )
+    assert right >= 196
+
+
+def test_a_few_processes_that_each_had_one_order_prove_no_change():
+    assert (
+        shift(with_edges("a", [787] * 4), with_edges("b", [630] * 4), 0.05).verdict
+        == "inconclusive"
+    )
+    assert (
+        shift(with_edges("a", [787] * 6), with_edges("b", [630] * 6), 0.05).verdict == "regression"
+    )
+    assert shift(with_edges("a", [787]), with_edges("b", [99]), 0.05).verdict == "regression"
+
+
+ASSIGNMENT = """BufferAssignment:
+allocation 0: size 64, parameter 0, shape |f32[16]| at ShapeIndex {}:
+ value: <1 x.1 @0> (size=64,offset=0): f32[16]{0}
+allocation 1: size 1100, preallocated-temp:
+ value: <2 dot.2 @0> (size=600,offset=0): f32[150]{0}
+ value: <3 fusion @0> (size=600,offset=0): f32[150]{0}
+ value: <4 call.4{1} @0> (size=400,offset=700): u8[400]{0}
+"""
+RANGES = "  BufferLiveRange:\n    dot.2{}:1-2\n    fusion{}:2-4\n    call.4{1}:3-3\n"
+MODULE = """
+  %dot.2 = f32[150]{0} dot(%x.1), metadata={op_type="MatMul" op_name="model/first/MatMul"}
+  ROOT fusion = f32[150]{0} fusion(dot.2), kind=kLoop, metadata={op_name="model/second/Tanh"}
+"""
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_xlas_one_buffer_is_opened_by_its_dump(tmp_path, apart):
+    (tmp_path / "m-buffer-assignment.txt").write_text(ASSIGNMENT + RANGES * (not apart))
+    (tmp_path / "m-live-range.txt").write_text(RANGES * apart)
+    (tmp_path / "m.txt").write_text(MODULE)
+    names = [""]
+    program = read_program(
+        str(tmp_path / "m-buffer-assignment.txt"),
+        lambda name, op: names.append(name or op) or len(names) - 1,
+    )
+    blocks = open_buffers([Block(64, 0, 9, 0), Block(1100, 2, 3, 0)], {0}, [program], [0.5])
+    timeline = Timeline(blocks, [Scale(block.size) for block in blocks])
+    alive = [blocks[number] for number in timeline.alive_at(timeline.peak_at(1))]
+    assert {names[block.site]: block.size for block in alive} == {
+        "": 64,
+        "model/second/Tanh": 600,
+        "call": 400,
+        "gaps in XLA's buffer": 100,
+    }
