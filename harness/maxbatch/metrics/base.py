@@ -113,6 +113,10 @@ class Metric(ABC):
         """Those that a verdict still needs. It is asked only while no subject is busy."""
         return []
 
+    def last_fields(self, group: Group) -> list[tuple[Subject, dict[str, Any]]]:
+        """The fields that go by a cell's comparisons, once this metric's trials are done."""
+        return []
+
     @abstractmethod
     def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
         """The cell's fields that its trials settle."""

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Finding, Group, Metric, Order, Subject, why_not_comparable
 from maxbatch.results.format import Cell, CellReference, Comparison, Run, Status, Verdict
+
+
+def _update(subject: Subject, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        setattr(subject.cell, name, value)
 
 
 @dataclass(eq=False)
@@ -23,8 +29,7 @@ class Plan:
             for subject in changed:
                 usable = not subject.is_stored and subject.cell.status is not Status.UNAVAILABLE
                 if usable and metric.applies(subject.model):
-                    for name, value in metric.summary(subject, group).items():
-                        setattr(subject.cell, name, value)
+                    _update(subject, metric.summary(subject, group))
                     wanted = metric.next_trials(subject, group) if subject.can_run else []
                     start += [(subject, attempt) for attempt in wanted]
                     end += [(subject, attempt) for attempt in metric.abandoned(subject, group)]
@@ -33,6 +38,8 @@ class Plan:
                 start = metric.comparing_trials(group)
             if start or any(subject.running for subject in group.subjects):
                 return start, end
+            for subject, fields in metric.last_fields(group):
+                _update(subject, fields)
             self.stage, changed = self.stage + 1, group.subjects
         return [], []
 

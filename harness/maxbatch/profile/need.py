@@ -57,6 +57,7 @@ def timeline_of(profile: Profile, other: Profile, device: DeviceKind, *, tensors
 @dataclass(frozen=True)
 class ProcessNeed:
     line: Line
+    asked: Line  # in the last step, whether or not it lived to the peak
     is_serial: bool
     predict: Callable[[], int]
 
@@ -79,4 +80,6 @@ def process_need(profile: Profile, other: Profile, device: DeviceKind, budget: i
     def predict() -> int:  # a timeline is large, so it is made again and not kept
         return predicted_edge(timeline_of(profile, other, device, tensors=False), regions, size)
 
-    return ProcessNeed(line, profile.recorded.is_alone and aside < ASIDE * budget, predict)
+    rows = zip(timeline.blocks, timeline.scales, strict=True)
+    asked = line_of((s for block, s in rows if block.start > profile.recorded.steps[-1]), size)
+    return ProcessNeed(line, asked, profile.recorded.is_alone and aside < ASIDE * budget, predict)

@@ -183,12 +183,16 @@ class Line(Record):
 
 
 class Need(Line):
-    """A fit to profiles. Its own line is the most common among its `processes`."""
+    """A fit to profiles. Its own line is that of one of its `processes`."""
 
     source: Literal["allocations", "peaks"]
     processes: list[Line]
+    asked: Line | None = None  # all that a step asks for, in the process that asked least
     noise: float = 0  # by what share the best process's edge lies over the worst one's
     is_steady: bool = False  # nothing that ran has an order that varies
+
+    def is_of(self, line: Line) -> bool:
+        return all(getattr(self, name) == value for name, value in line)
 
     def log_edges(self, budget: int) -> list[float]:
         return [math.log(max(line.edge(budget), 1e-9)) for line in self.processes]

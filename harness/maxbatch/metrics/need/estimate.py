@@ -54,11 +54,12 @@ def _partner(profile: Profile, profiles: list[Profile]) -> Profile | None:
     return max(others, key=lambda each: each.size, default=None)
 
 
-def _typical(lines: list[Line], budget: int) -> int:
-    return usual([math.log(max(line.edge(budget), 1e-9)) for line in lines])
+def _typical(lines: list[Line], budget: int, chosen: Line | None) -> int:
+    edges = [math.log(max(line.edge(budget), 1e-9)) for line in lines]
+    return lines.index(chosen) if chosen in lines else usual(edges)
 
 
-def _by_allocations(cell: Cell, profiles: list[Profile]) -> Estimate:
+def _by_allocations(cell: Cell, profiles: list[Profile], chosen: Line | None) -> Estimate:
     pairs = [(each, other) for each in profiles if (other := _partner(each, profiles))]
     if not (found := [process_need(*pair, cell.device, cell.budget_bytes) for pair in pairs]):
         return Estimate()
@@ -68,11 +69,12 @@ def _by_allocations(cell: Cell, profiles: list[Profile]) -> Estimate:
         return Estimate(is_serial=is_serial, is_flat=all(flat))
     is_searched = cell.measure != ["need"] or cell.require
     predicted = [each.predicted if is_searched else each.line.edge(budget) for each in found]
-    typical = _typical(lines, cell.budget_bytes)
+    typical = _typical(lines, cell.budget_bytes, chosen)
     need = Need(
         **dict(lines[typical]),
         source="allocations",
         processes=lines,
+        asked=min((each.asked for each in found), key=lambda line: line.at(predicted[0])),
         noise=round(max(predicted) / max(min(predicted), 1) - 1, 3),
         # On a CPU, even whether an input is copied into the pool depends on where it lies.
         is_steady=cell.device == "gpu" and not any(each.has_graph for each in profiles),
@@ -80,7 +82,7 @@ def _by_allocations(cell: Cell, profiles: list[Profile]) -> Estimate:
     return Estimate(need, statistics.median_high(predicted), is_serial, typical=pairs[typical][0])
 
 
-def _by_peaks(cell: Cell, points: list[tuple[int, int]]) -> Estimate:
+def _by_peaks(cell: Cell, points: list[tuple[int, int]], chosen: Line | None) -> Estimate:
     """Each process at the largest size gives a line, through the next size that is well apart."""
     top = max(points, default=(0, 0))[0]
     far = [size for size, _ in points if size * peaks.SPREAD <= top]
@@ -99,7 +101,7 @@ def _by_peaks(cell: Cell, points: list[tuple[int, int]]) -> Estimate:
     ]
     edges = [line.edge(cell.budget_bytes) for line in lines]
     need = Need(
-        **dict(lines[_typical(lines, cell.budget_bytes)]),
+        **dict(lines[_typical(lines, cell.budget_bytes, chosen)]),
         source="peaks",
         processes=lines,
         noise=round(max(edges) / max(min(edges), 1) - 1, 3),
@@ -112,12 +114,13 @@ def _is_level(low: float, high: float) -> bool:
     return high - low < min(max(LEAST_NOISE, NOISE_SHARE * low), MOST_NOISE)
 
 
-def estimate(cell: Cell) -> Estimate:
+def estimate(cell: Cell, chosen: Line | None = None) -> Estimate:
+    """The process that stands for the cell is `chosen`, or else one with its most common order."""
     fits = usable_fits(cell)
     profiles = [trial.profile for trial in fits if trial.profile and trial.profile.recorded.blocks]
     if profiles and cell.meter == "allocator":
-        return _by_allocations(cell, profiles)
-    return _by_peaks(cell, [(t.size, peak) for t in fits if (peak := peak_of(cell, t))])
+        return _by_allocations(cell, profiles, chosen)
+    return _by_peaks(cell, [(t.size, peak) for t in fits if (peak := peak_of(cell, t))], chosen)
 
 
 def _use(cell: Cell, found: Estimate) -> MemoryUse | None:
@@ -138,6 +141,11 @@ def need_summary(cell: Cell, steps: int | None) -> dict[str, Any]:
     found = estimate(cell)
     fields = {"steps": cell.steps, "need": found.need, "use": _use(cell, found)}
     return fields | {"is_serial": found.is_serial and cell.device == "cpu"}
+
+
+def represented_by(cell: Cell, line: Line) -> dict[str, Any]:
+    found = estimate(cell, line)
+    return {"need": found.need, "use": _use(cell, found)}
 
 
 def why_sizeless(cell: Cell) -> str:

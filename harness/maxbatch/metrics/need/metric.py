@@ -59,6 +59,9 @@ class StepNeed(Metric):
         sampling = policy.sampling_trials(group, policy.comparable_pairs(group))
         return sampling or policy.explaining_trials(group)
 
+    def last_fields(self, group: Group) -> list[tuple[Subject, dict[str, Any]]]:
+        return policy.matched_needs(group)
+
     def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
         fields = need_summary(subject.cell, subject.model.steps)
         settled = replace(subject, cell=subject.cell.model_copy(update=fields))

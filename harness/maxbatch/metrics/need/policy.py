@@ -1,9 +1,10 @@
 """Which profiles a need and its verdicts take, given those that are done."""
 
 import math
+from typing import Any
 
 from maxbatch.metrics.base import Attempt, Group, Order, Subject, why_not_comparable
-from maxbatch.metrics.need.estimate import estimate, peak_of, peak_step, usable_fits
+from maxbatch.metrics.need.estimate import estimate, peak_of, peak_step, represented_by, usable_fits
 from maxbatch.metrics.need.verdict import (
     BASELINE_PROCESSES,
     LEAST_EXPLAINED,
@@ -13,7 +14,7 @@ from maxbatch.metrics.need.verdict import (
 )
 from maxbatch.metrics.size.search import GUIDED_LEAP, Reading, Space, first_fit
 from maxbatch.profile import peaks
-from maxbatch.results.format import Outcome, Trial, Verdict
+from maxbatch.results.format import Cell, Line, Outcome, Trial, Verdict
 
 # In steps. Few shapes have these factors, so a block that follows the size is told from the rest.
 SMALL_SIZES = 7, 5, 3
@@ -107,6 +108,10 @@ def profile_trials(subject: Subject) -> list[Attempt]:
     return [_attempt(subject, size, watches=watches and size == wanted[-1]) for size in wanted]
 
 
+def has_small_samples(cell: Cell) -> bool:
+    return cell.need is not None and cell.need.source == "allocations" and cell.device == "cpu"
+
+
 def _samples(subject: Subject, count: int) -> list[Order]:
     """More processes, until the need has been read in this many. Each has a seed of its own."""
     cell, need = subject.cell, subject.cell.need
@@ -114,7 +119,7 @@ def _samples(subject: Subject, count: int) -> list[Order]:
         return []
     fitted = [t.size for t in usable_fits(cell) if peak_of(cell, t) or t.profile]
     sizes = [max(fitted)]
-    if need.source == "allocations" and cell.device == "cpu":
+    if has_small_samples(cell):
         sizes = [each * cell.step for each in SMALL_SIZES if each * cell.step <= sizes[0]] or sizes
     seeds = [trial.seed or 0 for trial in cell.trials_for("profile")]
     first = max(seeds) + 1
@@ -146,6 +151,15 @@ def sampling_trials(group: Group, pairs: list[tuple[Subject, Subject]]) -> list[
             counts |= {side: max(counts.get(side, 0), due) for side in sides}
     orders = [order for subject, count in counts.items() for order in _samples(subject, count)]
     return sorted(orders, key=lambda order: order[1].seed)  # in turns
+
+
+def matched_needs(group: Group) -> list[tuple[Subject, dict[str, Any]]]:
+    """Two compared cells are each shown by a process with the same order of ops as the other's."""
+    lines: dict[Subject, Line] = {}
+    for pair in comparable_pairs(group):
+        if moved := shift(pair[0].cell, pair[1].cell, group.threshold):
+            lines = dict(zip(pair, moved.lines, strict=True)) | lines
+    return [(s, represented_by(s.cell, line)) for s, line in lines.items() if not s.is_stored]
 
 
 def explaining_trials(group: Group) -> list[Order]:

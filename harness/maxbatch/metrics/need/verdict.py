@@ -1,5 +1,6 @@
 """Did the need change? The threshold applies to the unrounded edge, judged over processes."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -7,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from maxbatch.metrics.base import Finding
 from maxbatch.profile.growth import explained, growth
-from maxbatch.profile.orders import FARTHEST, weighed_changes
-from maxbatch.results.format import Cell, Line, Verdict
+from maxbatch.profile.orders import FARTHEST, TOLERANCES, weighed_changes
+from maxbatch.results.format import Cell, Line, Need, Verdict
 
 # How many processes a side has had at each look at the verdict.
 ROUNDS = 3, 4, 5, 6, 8, 10, 13, 16
@@ -30,13 +31,11 @@ class Shift:
     lines: tuple[Line, Line]  # of two processes that show the change
 
 
-def _asks_the_same(before: Cell, after: Cell, threshold: float) -> bool:
+def _asks_the_same(old: Need, new: Need, size: float, threshold: float) -> bool:
     """Whether a step makes as many bytes on both sides, which hardly depends on the order."""
-    if not (before.use and after.use):
+    if not (old.asked and new.asked):
         return True
-    size = min(before.use.size, after.use.size)
-    old, new = (sum(part.at(size) for part in use.in_step) for use in (before.use, after.use))
-    return abs(new - old) <= threshold * old
+    return abs(new.asked.at(size) - old.asked.at(size)) <= threshold * old.asked.at(size)
 
 
 def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) -> Shift | None:
@@ -52,7 +51,7 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
             return Verdict.UNCHANGED
         return Verdict.REGRESSION if change < 0 else Verdict.IMPROVEMENT
 
-    odds = 1 if _asks_the_same(before, after, threshold) else 0.05
+    odds = 1 if _asks_the_same(old, new, old.edge(before.budget_bytes), threshold) else 0.05
     weighed, weights = list(weighed_changes(olds, news, odds)), defaultdict[Verdict, float](float)
     for change, weight in weighed:
         weights[verdict_on(change)] += weight
@@ -66,8 +65,14 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
     if (old.is_steady and new.is_steady) or gap >= FARTHEST:
         likeliest = statistics.median(changes) if gap < FARTHEST else likeliest
         leaning, doubt = verdict_on(likeliest), 0
-    pairs = [(abs(b - a - likeliest), i, j) for i, a in enumerate(olds) for j, b in enumerate(news)]
-    _, first, second = min(pairs)
+
+    def misfit(pair: tuple[int, int]) -> tuple[float, int, float]:
+        """Of the pairs that show that change, one that already stands for the cells is best."""
+        off = abs(news[pair[1]] - olds[pair[0]] - likeliest)
+        standing = old.is_of(old.processes[pair[0]]) + new.is_of(new.processes[pair[1]])
+        return max(off, TOLERANCES[0]), -standing, off
+
+    first, second = min(itertools.product(range(len(olds)), range(len(news))), key=misfit)
     # A stored side gets no more processes.
     is_spent = (len(news) if stored else min(len(olds), len(news))) >= ROUNDS[-1]
     allowed = LAST_DOUBT if is_spent else DOUBT_OF_A_CHANGE if leaning.is_change else DOUBT
@@ -103,7 +108,7 @@ def with_growth(finding: Finding, before: Cell, after: Cell, threshold: float) -
     size = compared_size(before, after)
     change = round(moved.lines[1].at(size) / moved.lines[0].at(size) - 1, 4) + 0
     finding = replace(finding, need_size=size, need_change=change)
-    # The parts are those of the two usual processes, which must show the change themselves.
+    # The parts are those of the processes that stand for the cells, which must show the change themselves.
     rise = new.at(size) - old.at(size)
     is_worth = abs(change) >= (LEAST_EXPLAINED if finding.verdict is Verdict.UNCHANGED else 1e-3)
     if not (before.use and after.use and is_worth and rise * change > 0):

@@ -7,6 +7,7 @@ from maxbatch.matrix.specs import ModelSpec
 from maxbatch.metrics.base import Attempt, Finding, Group, Metric, Order, Subject
 from maxbatch.metrics.need.estimate import need_summary, why_sizeless
 from maxbatch.metrics.need.metric import StepNeed
+from maxbatch.metrics.need.policy import matched_needs
 from maxbatch.metrics.size import policy
 from maxbatch.metrics.size.search import edge, fitted_peaks
 from maxbatch.metrics.size.verdict import WITNESS_RUNS, change_range, judge_size
@@ -45,6 +46,9 @@ class LargestSize(Metric):
         pairs = [(ahead[before], ahead[after]) for before, after in group.pairs]
         orders = policy.comparing_trials(replace(group, subjects=list(real), pairs=pairs))
         return [(real[copy], attempt) for copy, attempt in orders]
+
+    def last_fields(self, group: Group) -> list[tuple[Subject, dict[str, Any]]]:
+        return matched_needs(group)
 
     def _presumed(self, subject: Subject, group: Group) -> Subject:
         if not subject.running:

@@ -171,8 +171,9 @@ def comparing_trials(group: Group) -> list[Order]:
         if "max" in after.model.measure and before.cell.max is not None
     ]
     claims = [(pair, claim(pair[0].cell, pair[1].cell, threshold)) for pair in pairs]
-    # A witness that agrees with the need stands in for more of its processes.
+    # Where a profile costs as much as any trial, a witness that agrees stands in for more of them.
     pending = [pair for pair, found in claims if found and found.has_need and not found.has_failed]
+    pending = [pair for pair in pending if not needs.has_small_samples(pair[1].cell)]
     unsettled = [pair for pair in needs.comparable_pairs(group) if pair not in pending]
     if orders := needs.sampling_trials(group, unsettled):
         return orders
