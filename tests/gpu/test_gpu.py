@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import planted
 from maxbatch.device.choose import choose_device
 from maxbatch.environments.install import take_inventory
 from maxbatch.environments.tensorflow import installed
@@ -77,6 +78,13 @@ def test_the_budget_holds_and_arithmetic_gives_the_answer(tf_work, environment):
     assert (cell["max"], cell["first_oom"]) == (BUDGET // SAMPLE, BUDGET // SAMPLE + 1)
     trial = next(trial for trial in cell["trials"] if trial["size"] == cell["max"])
     assert trial["peak_bytes"] >= 0.99 * cell["max"] * SAMPLE * MIB
+
+
+def test_a_profile_finds_a_planted_tensor(tf_work, environment):
+    models = {"tensorflow": planted.KERAS, "jax": planted.JAX, "torch": planted.TORCH}
+    model, keys = models[environment.get("backend", "tensorflow")], json.dumps(environment)[1:-1]
+    top = f"device: {DEVICE}\nmemory: {BUDGET}MiB\npass_env: [PYTHONPATH]"
+    planted.check_planted(tf_work, keys, model, top=top)
 
 
 def test_the_reference_models_are_swept(tf_work, environment):

@@ -14,6 +14,7 @@ from pathlib import Path
 import pynvml
 import pytest
 
+import planted
 from maxbatch.environments.uv import uv
 from simulated.libraries import imported_functions, toolkit
 from support import MIB, Workspace, python_of, wait_for
@@ -320,3 +321,6 @@ def test_pytorch(gpu_work, machine, sweep):
     assert [cell["status"] for cell in cells] == ["measured"] * 3
     assert cells[0]["max"] == 2048 // 60
     assert "The pool had refused a request" in {trial["message"] for trial in cells[1]["trials"]}
+    keys = "interpreter: env/bin/python, backend: torch, cuda_home: cuda"
+    results = planted.check_planted(gpu_work, keys, planted.TORCH, top="memory: 2GiB")
+    assert {cell["need"]["source"] for cell in results["cells"]} == {"allocations"}

@@ -109,13 +109,14 @@ class EnvironmentComparer:
         return ComparedPair(before, after, comparison, differences(*records))
 
     def found(self, pair: ComparedPair, changes: list[Change], moved: list[Change]) -> Found:
+        by_need = pair.comparison.rests_on_need
         culprit = Culprit(
             changes=changes,
             moved=moved,
             direction="regression" if pair.verdict is Verdict.REGRESSION else "improvement",
             model=self.model.name,
-            metric=self.metric.name,
-            change=pair.comparison.change,
+            metric="need" if by_need else self.metric.name,
+            change=pair.comparison.need_change if by_need else pair.comparison.change,
         )
         return Found(culprit, pair)
 
@@ -159,7 +160,7 @@ class EnvironmentComparer:
 def share_of_change(part: ComparedPair, whole: ComparedPair) -> float:
     """How much of the whole change the part is, on a scale where changes in a row add up."""
     some, total = part.comparison.change, whole.comparison.change
-    if whole.comparison.need_change and not whole.comparison.witness:  # the batch may be the same
+    if whole.comparison.rests_on_need:
         some, total = part.comparison.need_change, whole.comparison.need_change
     if some is None or not total or min(some, total) <= -1:
         return 1

@@ -50,7 +50,8 @@ def timeline_of(profile: Profile, other: Profile, device: DeviceKind, *, tensors
     blocks, steps = profile.tensors if tensors else profile.recorded.blocks, profile.recorded.steps
     since = steps[1] if device == "gpu" and len(steps) > 1 else -math.inf
     scaled = zip(blocks, scales(profile, other, of_tensors=tensors), strict=True)
-    kept = [(block, scale) for block, scale in scaled if block.end > max(since, block.start)]
+    kept = [(block, scale) for block, scale in scaled if block.end > block.start]
+    kept = [(block, scale) for block, scale in kept if block.end > since] or kept
     return Timeline([block for block, _ in kept], [scale for _, scale in kept])
 
 

@@ -88,7 +88,7 @@ def _add(run: Run, part: Run, label: str) -> None:
 
 
 def _judge_across(run: Run) -> None:
-    """Cells that were measured apart have no witness, so they can agree but never differ."""
+    """Cells that were measured apart have no witness, so brackets that lie apart are undecided."""
     cells = {cell.id: cell for cell in run.cells}
     judged = {(c.before.cell, c.after.cell) for c in run.comparisons if c.before.run == run.id}
     for after in run.cells:
@@ -96,7 +96,8 @@ def _judge_across(run: Run) -> None:
         if before and before is not after and (before.id, after.id) not in judged:
             found = compare(run, before, after)
             for each in found if _ran_other_code(before, after) else ():
-                each.verdict, each.change = Verdict.NOT_COMPARABLE, None
+                each.verdict, each.growth = Verdict.NOT_COMPARABLE, []
+                each.change = each.need_change = each.explained = None
                 each.reason = "They were measured with different model files."
             run.comparisons += found
             run.gaps = [gap for gap in run.gaps if gap.baseline or gap.cell != after.id]

@@ -51,7 +51,8 @@ def _is_news(told: Comparison | None, later: Comparison, threshold: float) -> bo
     """Whether `later` is a change that the last one that was told does not already tell."""
     if not told or (told.verdict, told.before) != (later.verdict, later.before):
         return True
-    old, new = 1 + (told.change or 0), 1 + (later.change or 0)
+    by_need = told.rests_on_need or later.rests_on_need
+    old, new = (1 + ((each.need_change if by_need else each.change) or 0) for each in (told, later))
     return abs(new - old) > 2 * threshold * old  # twice, since neither has been witnessed apart
 
 

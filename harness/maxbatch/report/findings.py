@@ -58,6 +58,11 @@ class ComparisonView:
         return f"in {side.place}" + (f" ({labels.stack(side.environment)})" if differ else "")
 
     @property
+    def need_moved(self) -> str:
+        change = self.comparison.need_change or 0
+        return f"{'rose' if change > 0 else 'fell'} by {abs(change):.0%}"
+
+    @property
     def sentence(self) -> str:
         """Empty unless it is a regression or an improvement."""
         if not self.verdict.is_change:
@@ -68,12 +73,10 @@ class ComparisonView:
         budget = f"under {show_bytes(after.budget_bytes)} " if self.metric.name == "max" else ""
         device = f"{'a' if after.device == 'cpu' else 'the'} {labels.device_label(after)}"
         device += f" imitating a {after.imitates}" if after.imitates else ""
-        if self.metric.name == "max" and not self.comparison.witness:
-            change = self.comparison.need_change or 0
-            moved = f"{'rose' if change > 0 else 'fell'} by {abs(change):.0%}"
+        if self.metric.name == "max" and self.comparison.rests_on_need:
             return (
-                f"The memory need {subject} {moved}. The {self.what} is {first} and {second}, "
-                f"{budget}on {device}."
+                f"The memory need {subject} {self.need_moved}. "
+                f"The {self.what} is {first} and {second}, {budget}on {device}."
             )
         return (
             f"The {self.what} {subject} {self.verb} from {first} to {second}"

@@ -31,6 +31,8 @@ def _title(run: Run, lead: ComparisonView) -> str:
     between = f"between {old} and {new}" if old != new else f"between {lead.against} and {other}"
     if run.culprits:
         between = f"with {culprits.listed(run.culprits[0].changes)}"
+    if lead.comparison.rests_on_need:
+        return f"Memory need of {lead.after.model} {lead.need_moved} {between}"
     values = f"from {lead.value(lead.old)} to {lead.value(lead.new)}"
     return f"{lead.what.capitalize()} of {lead.after.model} {lead.verb} {values} {between}"
 

@@ -385,6 +385,11 @@ class Comparison(Record):
     since: datetime | None = None  # of a regression that an earlier night already showed
     accepted: str = ""
 
+    @property
+    def rests_on_need(self) -> bool:
+        """Whether the need alone shows it, so that the two largest sizes may well be the same."""
+        return self.metric in ("max", "need") and not self.witness and self.need_change is not None
+
 
 class Gap(Record):
     """A comparison that a gate needs, and that was not made."""

@@ -55,8 +55,7 @@ def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Base
 
 def _shown_by(comparison: Comparison) -> Metric:
     """With no size that parts the two sides, the script prints their peaks."""
-    has_no_witness = comparison.metric == "max" and not comparison.witness
-    return METRICS["need" if has_no_witness else comparison.metric]
+    return METRICS["need" if comparison.rests_on_need else comparison.metric]
 
 
 def _write(
@@ -88,6 +87,7 @@ def _write(
         f"The {metric.title(new)} is {values[0]} in {old.id}, and {values[1]} in {new.id}, on a "
         f"{labels.device_label(new)}. This runs {new.search} {size} in each."
     )
+    finding += " It prints the peak memory, which grew." * comparison.rests_on_need
     comments = [finding, *(f"It also needs {need}." for need in needs)]
     earlier = comparison.before.run if comparison.before.run != engine.run.id else ""
     return Script(

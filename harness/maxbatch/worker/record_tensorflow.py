@@ -11,7 +11,7 @@ from typing import Any, ContextManager, Dict, List, Tuple
 
 from . import xla_dump
 from .protocol import Recorded, Request
-from .recording import GRADIENT, MARK, STEP, PoolEvent, Recorder, Scope, Span
+from .recording import GRADIENT, MARK, STEP, PoolEvent, Recorder, Scope, Span, read_trace
 
 POOLS = {"cpu": "bfc_cpu_allocator_for_gpu", "gpu": "GPU_0_bfc"}
 _EVENTS = "MemoryAllocation", "MemoryDeallocation"
@@ -111,8 +111,7 @@ class TensorFlowRecorder(Recorder):
         space = importlib.import_module(
             f"tensorflow.{package}.profiler.protobuf.xplane_pb2"
         ).XSpace()
-        with open(path, "rb") as file:
-            space.ParseFromString(file.read())
+        space.ParseFromString(read_trace(path))
         plane = next(each for each in space.planes if each.name == "/host:CPU")
         words = {number: each.name for number, each in plane.stat_metadata.items()}
         kinds = {number: _kind(each.name) for number, each in plane.event_metadata.items()}

@@ -8,7 +8,17 @@ from collections import defaultdict
 from typing import Any, ContextManager, Dict, List
 
 from .protocol import Recorded
-from .recording import GRADIENT, OPTIMIZER, PoolEvent, Recorder, Scope, Span, kind_of, open_spans
+from .recording import (
+    GRADIENT,
+    OPTIMIZER,
+    PoolEvent,
+    Recorder,
+    Scope,
+    Span,
+    kind_of,
+    open_spans,
+    read_trace,
+)
 
 _DEVICES = {"cpu": 0, "gpu": 1}
 _BACKWARD = "autograd::engine::evaluate_function: "
@@ -43,8 +53,9 @@ class TorchRecorder(Recorder):
         self._profiler.stop()
         path = os.path.join(self.folder, "trace.json")
         self._profiler.export_chrome_trace(path)
-        with open(path, encoding="utf-8") as file:
-            trace = sorted(json.load(file)["traceEvents"], key=lambda each: each.get("ts", 0))
+        trace = sorted(
+            json.loads(read_trace(path))["traceEvents"], key=lambda each: each.get("ts", 0)
+        )
         events, marks = [], []
         ops: Dict[int, List[Span]] = defaultdict(list)
         for each in trace:

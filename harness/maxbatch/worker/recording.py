@@ -3,15 +3,19 @@
 import bisect
 import functools
 import importlib
+import os
 import re
 import tempfile
 from collections import defaultdict
 from typing import Any, Callable, ContextManager, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from .protocol import Block, Recorded, Request, Site
+from .protocol import Block, Recorded, Request, Site, WorkerError
 
 MARK = "maxbatch:"  # and a scope's number: the name of a span in the framework's own profile
 STEP = "maxbatch step"
+MOST_NAME = 200  # characters
+# About a million events. A longer trace is not read, and its cell goes by the meter's peaks.
+MOST_TRACE_BYTES = 2**28
 
 
 class Scope(NamedTuple):
@@ -72,6 +76,7 @@ class Recorder:
         self.folder = tempfile.mkdtemp()
         self.scopes: Dict[Scope, int] = {}
         self.sites: Dict[Site, int] = {}
+        self._known: Dict[Tuple[str, ...], int] = {}
         self.running = Scope()
 
     def start(self, keras: Any) -> None:
@@ -131,7 +136,11 @@ class Recorder:
             self.follow(keras.optimizers.Optimizer, name, lambda _: OPTIMIZER)
 
     def site(self, name: str, op: str, scope: Scope) -> int:
-        return self.sites.setdefault(Site(name, op, *scope), len(self.sites))
+        key = (name, op, *scope)
+        if key not in self._known:
+            texts = ("".join(filter(str.isprintable, str(text)))[-MOST_NAME:] for text in key)
+            self._known[key] = self.sites.setdefault(Site(*texts), len(self.sites))
+        return self._known[key]
 
     def pair_events(
         self,
@@ -166,6 +175,13 @@ class Recorder:
                 blocks[number] = blocks[number]._replace(end=now, is_scratch=is_scratch)
         starts = sorted(mark.start for mark in marks if mark.value == STEP)
         return blocks, [bisect.bisect(clock, start) - 0.5 for start in starts]
+
+
+def read_trace(path: str) -> bytes:
+    if os.path.getsize(path) > MOST_TRACE_BYTES:
+        raise WorkerError("its profile is too long to read")
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def make_recorder(request: Request) -> Recorder:

@@ -62,9 +62,10 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
     )[0]
     changes = [b - a for a in olds for b in news]
     gap = max(min(changes), -max(changes))
-    if (old.is_steady and new.is_steady) or gap >= FARTHEST:
-        likeliest = statistics.median(changes) if gap < FARTHEST else likeliest
+    if gap >= FARTHEST:
         leaning, doubt = verdict_on(likeliest), 0
+    elif old.is_steady and new.is_steady and not any(verdict_on(c).is_change for c in changes):
+        likeliest, leaning, doubt = statistics.median(changes), Verdict.UNCHANGED, 0
 
     def misfit(pair: tuple[int, int]) -> tuple[float, int, float]:
         """Of the pairs that show that change, one that already stands for the cells is best."""
@@ -108,7 +109,7 @@ def with_growth(finding: Finding, before: Cell, after: Cell, threshold: float) -
     size = compared_size(before, after)
     change = round(moved.lines[1].at(size) / moved.lines[0].at(size) - 1, 4) + 0
     finding = replace(finding, need_size=size, need_change=change)
-    # The parts are those of the processes that stand for the cells, which must show the change themselves.
+    # The parts are those of the processes that stand for the cells, which must show it too.
     rise = new.at(size) - old.at(size)
     is_worth = abs(change) >= (LEAST_EXPLAINED if finding.verdict is Verdict.UNCHANGED else 1e-3)
     if not (before.use and after.use and is_worth and rise * change > 0):

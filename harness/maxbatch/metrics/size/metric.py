@@ -111,7 +111,7 @@ class LargestSize(Metric):
         return f"{cell.status}: {cell.reason}".removesuffix(": ")
 
     def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
-        if not comparison.witness:
+        if comparison.rests_on_need:
             return StepNeed().support(comparison, before, after, old, new)
         every = f"{WITNESS_RUNS} times out of {WITNESS_RUNS}"
         is_loss = comparison.verdict is Verdict.REGRESSION
