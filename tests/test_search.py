@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Group
 from maxbatch.metrics.plan import Plan
-from maxbatch.metrics.size.search import Edge, Reading, Space, fitted_peaks
+from maxbatch.metrics.size.search import Edge, Reading, Space, bounds, fitted_peaks, next_size
 from maxbatch.profile.peaks import exponent, size_at
 from maxbatch.results.format import Outcome, Status, Trial
 from peers import double_and_bisect
@@ -114,6 +114,20 @@ def test_an_earlier_bracket_saves_trials_and_never_changes_the_answer(space, the
     )
     same, seen = run(edge_at(then, peak), replace(space, linear=True))
     assert (same, len(seen)) == (earlier, 2)
+
+
+@given(spaces, st.integers(0, 5000), st.lists(st.floats(1, 9000), min_size=1, max_size=4), peaks)
+def test_a_wrong_prediction_costs_a_few_trials_and_never_the_answer(space, edge, guesses, peak):
+    space = replace(space, linear=True, predicted=guesses[0], others=tuple(guesses))
+    space, readings, plain = replace(space, expected=space.around(guesses[0])), [], []
+    while size := next_size(readings, space):
+        assert size not in [reading.size for reading in readings]
+        readings.append(edge_at(edge, peak)(size))
+    low, high = bounds(readings)
+    assert low <= edge < (high.size if high else math.inf)
+    assert low == space.top or space.narrow(low, high.size)
+    double_and_bisect(lambda size: plain.append(size) or size <= edge, space)
+    assert len(readings) <= len(plain) + 7
 
 
 @given(spaces, st.data())

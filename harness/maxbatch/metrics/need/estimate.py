@@ -26,6 +26,7 @@ class Estimate:
     is_serial: bool = False
     is_flat: bool = False  # no recorded block follows the size
     typical: Profile | None = None
+    others: tuple[float, ...] = ()  # each process's predicted edge, and the highest with no padding
 
 
 def peak_step(cell: Cell) -> int:
@@ -79,7 +80,9 @@ def _by_allocations(cell: Cell, profiles: list[Profile], chosen: Line | None) ->
         # On a CPU, even whether an input is copied into the pool depends on where it lies.
         is_steady=cell.device == "gpu" and not any(each.has_graph for each in profiles),
     )
-    return Estimate(need, statistics.median_high(predicted), is_serial, typical=pairs[typical][0])
+    others = (*predicted, max(line.edge(budget) for line in lines))
+    middle = statistics.median_high(predicted)
+    return Estimate(need, middle, is_serial, typical=pairs[typical][0], others=others)
 
 
 def _by_peaks(cell: Cell, points: list[tuple[int, int]], chosen: Line | None) -> Estimate:

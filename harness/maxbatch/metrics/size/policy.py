@@ -37,6 +37,7 @@ def _is_like(cell: Cell, like: Cell) -> bool:
 
 def space_of(subject: Subject, group: Group) -> Space:
     cell, model, like = subject.cell, subject.model, subject.like
+    found = estimate(cell)
     space = Space(
         budget=cell.budget_bytes,
         limit=model.limit,
@@ -44,16 +45,12 @@ def space_of(subject: Subject, group: Group) -> Space:
         resolution=group.resolution,
         linear=model.search == "batch",
         require=model.require,
-        predicted=estimate(cell).predicted,
+        predicted=found.predicted,
+        others=found.others,
     )
     if like and like.max and like.first_oom and _is_like(cell, like):
         return replace(space, expected=(like.max, like.first_oom))
-    if not space.predicted:
-        return space
-    # As wide as the resolution allows, with the prediction in its middle.
-    low = int(space.predicted - (space.widest(int(space.predicted)) - space.step) / 2)
-    low = min(max(low - low % space.step, space.step), space.top)
-    return replace(space, expected=(low, low + space.widest(low)))
+    return replace(space, expected=space.around(space.predicted)) if space.predicted else space
 
 
 def _skipping_misled(cell: Cell) -> bool:

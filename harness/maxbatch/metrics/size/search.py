@@ -48,6 +48,7 @@ class Space:
     require: int | None = None
     expected: tuple[int, int] | None = None  # the bracket of an earlier run, or a predicted one
     predicted: float | None = None  # the edge, going by the need
+    others: tuple[float, ...] = ()  # where it would lie with the other orders of ops
 
     @property
     def top(self) -> int:
@@ -58,6 +59,12 @@ class Space:
         if isinstance(self.resolution, int):
             return self.resolution * self.step
         return max(int(low * self.resolution / self.step), 1) * self.step
+
+    def around(self, edge: float) -> tuple[int, int]:
+        """A bracket as wide as the resolution allows, with that edge in its middle."""
+        low = int(edge - (self.widest(int(edge)) - self.step) / 2)
+        low = min(max(low - low % self.step, self.step), self.top)
+        return low, low + self.widest(low)
 
     def narrow(self, low: int, high: int) -> bool:
         return high - low <= self.widest(low)
@@ -111,8 +118,12 @@ def _next_in_search(readings: Sequence[Reading], space: Space) -> int | None:
 
 
 def _as_expected(readings: Sequence[Reading], space: Space, low: int, high: int) -> int | None:
-    """Try both ends of that bracket, and then step away from whichever has moved."""
+    """Try both ends of that bracket, then a step from whichever has moved, then another order's."""
     tried = [reading for reading in readings if not reading.is_profile]
+    if EXPECTED_TRIALS - 1 <= len(tried) <= EXPECTED_TRIALS:
+        ends = {end for edge in space.others for end in space.around(edge) if low < end < high}
+        if ends:
+            return min(ends, key=lambda end: abs(end - tried[-1].size))
     if not space.expected or len(tried) >= EXPECTED_TRIALS or high - low <= space.step:
         return None
     if any(reading.outcome not in (Outcome.FIT, Outcome.OOM) for reading in tried):
