@@ -105,7 +105,7 @@ def _together(entries: list[Growth]) -> Growth:
         name: sum(getattr(each, name) for each in entries)
         for name in ("before_bytes", "after_bytes", "layers", "more_tensors")
     }
-    return largest.model_copy(update=totals | {"name": LAYERS_OUTPUTS, "kind": ""})
+    return largest.model_copy(update=totals | {"name": LAYERS_OUTPUTS, "kind": "", "op": ""})
 
 
 def growth(before: MemoryUse, after: MemoryUse, size: int, change: float) -> list[Growth]:

@@ -1,5 +1,6 @@
 """Inline SVG, drawn by pygal and coloured by the page's own style sheet."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ _STYLE = pygal.style.Style(label_font_size=12, major_label_font_size=12, title_f
 _BARE = {"js": [], "css": [], "show_legend": False, "style": _STYLE}
 _COMMON = {**_BARE, "width": 480, "margin": 12, "max_scale": 6}
 _LINE, _DOTTED, _RINGS = {"show_dots": False}, {"dots_size": 3}, {"stroke": False, "dots_size": 5}
+
+_DIGITS = re.compile(r"(?<=\d\.\d)\d+")  # a tenth of a pixel is enough
 
 etree.to_etree()  # the same output with and without lxml
 
@@ -52,6 +55,7 @@ def _svg(chart: Any, description: str, classes: Sequence[str]) -> Markup:
             unwanted = child.tag in ("defs", "desc", "title") or not isinstance(child.tag, str)
             if unwanted or child.get("class") in ("background", "plot tooltip-overlay"):
                 parent.remove(child)
+        parent.attrib = {key: _DIGITS.sub("", value) for key, value in parent.attrib.items()}
         names = parent.get("class", "").split()
         if names[:1] == ["series"]:
             parent.set("class", f"series {classes[int(names[1].removeprefix('serie-'))]}")

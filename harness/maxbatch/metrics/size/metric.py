@@ -112,7 +112,11 @@ class LargestSize(Metric):
 
     def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
         if comparison.rests_on_need:
-            return StepNeed().support(comparison, before, after, old, new)
+            mixed = [t.size for t in after.trials_for("witness", before)][:1]
+            overlap = "".join(
+                f" The edges overlap: {size} did not always part them." for size in mixed
+            )
+            return StepNeed().support(comparison, before, after, old, new) + overlap
         every = f"{WITNESS_RUNS} times out of {WITNESS_RUNS}"
         is_loss = comparison.verdict is Verdict.REGRESSION
         if comparison.reason:

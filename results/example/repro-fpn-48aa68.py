@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 # Written by maxbatch, and needs nothing of it.
 #
-# The largest batch is 27 in deeplab_aspp@tf2.15, and 23 in deeplab_aspp@tf2.22, on a CPU. This
-# runs batch 25 in each.
+# The largest batch is 18 in fpn@tf2.15, and 17 in fpn@tf2.22, on a CPU. This runs batch 8 in
+# each. It prints the peak memory, which grew.
 #
-#   python3 repro-deeplab_aspp-2731ea.py setup | sh -e    # builds both environments, with uv
-#   before/bin/python repro-deeplab_aspp-2731ea.py before
-#   after/bin/python repro-deeplab_aspp-2731ea.py after
+#   python3 repro-fpn-48aa68.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-fpn-48aa68.py before
+#   after/bin/python repro-fpn-48aa68.py after
 import contextlib
+import ctypes
 import functools
 import glob
 import importlib
@@ -21,15 +22,15 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, Type,
 
 
 MODEL = r'''
-"""The dilated network with ASPP of gist xxxzhi/8fc8f840a8ec07fdbae7c2fc2c77b3da.
+"""A feature pyramid network, after qubvel/segmentation_models#167.
 
-The defaults are the reported size: 228x304 images and 3,459,448 trainable parameters. `size` is
-the height, and images are a third wider than that. `width` is the stem's filter count, and every
-other width follows it. `bn` is batch norm's mode while training: `training` or `inference`.
+`decoder` is `old` (that library's 0.2.1, which merges at a quarter of the input's side) or `new`
+(1.0, which merges at half). `width` is the backbone's first filter count, and every other width
+follows it; it is a multiple of 16. `size` is a multiple of 32.
 """
 
 import os
-from typing import Any, Callable
+from typing import Any, Callable, Dict, List, Sequence, Tuple
 
 import numpy as np
 
@@ -43,77 +44,171 @@ else:
 
 layers = keras.layers
 
-CLASSES = 14
-IGNORED_LABEL = 14
+# The top of a backbone, at 1/32 of the input's side, and its skips at 1/16, 1/8, 1/4 and 1/2.
+Features = Tuple[Any, List[Any]]
 
 
-class InferenceNorm(keras.layers.BatchNormalization):  # type: ignore[misc]
-    """Uses the moving statistics, yet trains scale and offset, unlike `trainable=False`.
-
-    It is a subclass because Keras 3 overrides a `training=False` given when the graph is built.
-    """
-
-    def call(self, inputs: Any, training: Any = None) -> Any:
-        return super().call(inputs, training=False)
+def conv(x: Any, filters: int, kernel: int, stride: int = 1) -> Any:
+    """The residual backbones pad with a layer, which costs a copy of the input."""
+    if kernel > 1:
+        x = layers.ZeroPadding2D(kernel // 2)(x)
+    return layers.Conv2D(filters, kernel, strides=stride, use_bias=False)(x)
 
 
-NORMS = {"training": layers.BatchNormalization, "inference": InferenceNorm}
+def norm(x: Any) -> Any:
+    return layers.BatchNormalization()(x)
 
 
 def relu(x: Any) -> Any:
     return layers.Activation("relu")(x)
 
 
-def conv(x: Any, filters: int, kernel: int, **options: Any) -> Any:
-    decay = keras.regularizers.l2(5e-4)
-    return layers.Conv2D(filters, kernel, padding="same", kernel_regularizer=decay, **options)(x)
+def vgg(x: Any, blocks: Sequence[int], width: int) -> Features:
+    skips = []
+    for count, scale in zip(blocks, (1, 2, 4, 8, 8)):
+        for _ in range(count):
+            x = layers.Conv2D(scale * width, 3, padding="same", activation="relu")(x)
+        skips.append(x)
+        x = layers.MaxPooling2D(2)(x)
+    return x, skips[:0:-1]
 
 
-def network(bn: str = "training", size: int = 228, width: int = 64) -> Any:
-    if bn not in NORMS:
-        raise ValueError(f"bn must be training or inference, not {bn!r}")
-
-    def unit(x: Any, scale: int, kernel: int, **options: Any) -> Any:
-        return NORMS[bn]()(conv(x, scale * width, kernel, use_bias=False, **options))
-
-    def bottleneck(x: Any, inner: int, outer: int, rate: int) -> Any:
-        x = relu(unit(x, inner, 1))
-        x = relu(unit(x, inner, 3, dilation_rate=rate))
-        return unit(x, outer, 1)
-
-    image = layers.Input((size, size * 4 // 3, 3))
-    stem = layers.MaxPooling2D(3, strides=2, padding="same")(relu(unit(image, 1, 7, strides=2)))
-    a = relu(layers.add([bottleneck(stem, 1, 4, rate=1), unit(stem, 4, 1)]))
-    b = bottleneck(a, 4, 8, rate=2)
-    active_b = relu(b)
-    c = relu(layers.add([bottleneck(active_b, 4, 8, rate=2), active_b]))
-    d = bottleneck(c, 4, 8, rate=4)
-    side = b
-    for scale in (1, 1, 2, 2):
-        side = relu(unit(side, scale, 3))
-    x = relu(layers.add([c, d, unit(side, 8, 1)]))
-    aspp = [conv(x, CLASSES, 3, dilation_rate=rate) for rate in (6, 12, 18, 24)]
-    return keras.Model(image, layers.add(aspp))
+def basic_unit(x: Any, filters: int, stride: int, first: bool) -> Tuple[Any, Any]:
+    """Each kind of unit returns its output and its first activation, where a skip leaves."""
+    skip = relu(norm(x))
+    shortcut = conv(skip, filters, 1, stride) if first else x
+    y = relu(norm(conv(skip, filters, 3, stride)))
+    return layers.add([conv(y, filters, 3), shortcut]), skip
 
 
-def cross_entropy(labels: Any, logits: Any) -> Any:
-    labels = ops.cast(labels[:, :, :, 0], "int32")
-    counted = ops.not_equal(labels, IGNORED_LABEL)
-    labels = labels * ops.cast(counted, "int32")
-    if hasattr(ops.nn, "sparse_softmax_cross_entropy_with_logits"):
-        losses = ops.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
-    else:
-        losses = ops.nn.sparse_categorical_crossentropy(labels, logits, from_logits=True)
-    return losses * ops.cast(counted, losses.dtype)
+def bottleneck_unit(x: Any, filters: int, stride: int, first: bool) -> Tuple[Any, Any]:
+    skip = relu(norm(x))
+    shortcut = conv(skip, 4 * filters, 1, stride) if first else x
+    y = relu(norm(conv(skip, filters, 1)))
+    y = relu(norm(conv(y, filters, 3, stride)))
+    return layers.add([conv(y, 4 * filters, 1), shortcut]), skip
 
 
-def build(batch: int, bn: str = "training", size: int = 228, width: int = 64) -> Callable[[], Any]:
-    model = network(bn, size, width)
-    model.compile(keras.optimizers.SGD(2.5e-4, 0.9), cross_entropy)
+def channels(x: Any, start: int, count: int) -> Any:
+    return layers.Lambda(lambda t: t[:, :, :, start : start + count])(x)
+
+
+def grouped_unit(x: Any, filters: int, stride: int, first: bool) -> Tuple[Any, Any]:
+    """ResNeXt's unit. As in the library, its 32 groups are 32 slices and 32 convolutions."""
+    shortcut = norm(conv(x, 4 * filters, 1, stride)) if first else x
+    skip = relu(norm(conv(x, 2 * filters, 1)))
+    padded = layers.ZeroPadding2D(1)(skip)
+    each = 2 * filters // 32
+    groups = [
+        layers.Conv2D(each, 3, strides=stride, use_bias=False)(channels(padded, i * each, each))
+        for i in range(32)
+    ]
+    y = relu(norm(layers.concatenate(groups)))
+    return relu(layers.add([norm(conv(y, 4 * filters, 1)), shortcut])), skip
+
+
+def residual(x: Any, blocks: Sequence[int], width: int, unit: Callable[..., Any]) -> Features:
+    x = layers.BatchNormalization(scale=False)(x)
+    x = relu(norm(conv(x, width, 7, 2)))
+    skips = [x]
+    x = layers.MaxPooling2D(3, strides=2)(layers.ZeroPadding2D(1)(x))
+    for stage, count in enumerate(blocks):
+        for index in range(count):
+            halves = stage > 0 and index == 0
+            x, skip = unit(x, width * 2**stage, 2 if halves else 1, index == 0)
+            if halves:
+                skips.append(skip)
+    return (x if unit is grouped_unit else relu(norm(x))), skips[::-1]
+
+
+BACKBONES: Dict[str, Callable[[Any, int], Features]] = {
+    "vgg16": lambda x, width: vgg(x, (2, 2, 3, 3, 3), width),
+    "vgg19": lambda x, width: vgg(x, (2, 2, 4, 4, 4), width),
+    "resnet34": lambda x, width: residual(x, (3, 4, 6, 3), width, basic_unit),
+    "resnet50": lambda x, width: residual(x, (3, 4, 6, 3), width, bottleneck_unit),
+    "resnet101": lambda x, width: residual(x, (3, 4, 23, 3), width, bottleneck_unit),
+    "resnext50": lambda x, width: residual(x, (3, 4, 6, 3), width, grouped_unit),
+    "resnext101": lambda x, width: residual(x, (3, 4, 23, 3), width, grouped_unit),
+}
+
+
+def block(x: Any, filters: int, kernel: int = 3) -> Any:
+    return relu(norm(layers.Conv2D(filters, kernel, padding="same", use_bias=False)(x)))
+
+
+def nearest(x: Any, factor: int) -> Any:
+    return layers.UpSampling2D(factor)(x) if factor > 1 else x
+
+
+def bilinear(x: Any, factor: int) -> Any:
+    if factor == 1:
+        return x
+    # UpSampling2D has no `interpolation` before TensorFlow 1.13.
+    resize = getattr(ops.image, "resize_bilinear", None) or ops.image.resize
+    side = int(x.shape[1]) * factor
+    return layers.Lambda(lambda t: resize(t, (side, side)))(x)
+
+
+def old_decoder(top: Any, skips: List[Any], width: int, classes: int) -> Any:
+    pyramid = [block(top, 4 * width, 1)]
+    for skip in skips[:3]:
+        pyramid.append(layers.add([block(skip, 4 * width, 1), nearest(pyramid[-1], 2)]))
+    heads = [block(block(level, 2 * width), 2 * width) for level in pyramid]
+    x = layers.concatenate([bilinear(head, factor) for head, factor in zip(heads, (8, 4, 2, 1))])
+    x = block(x, 8 * width)
+    return bilinear(layers.Conv2D(classes, 3, padding="same")(x), 4)
+
+
+def new_decoder(top: Any, skips: List[Any], width: int, classes: int) -> Any:
+    x = top if int(top.shape[-1]) == 4 * width else layers.Conv2D(4 * width, 1)(top)
+    heads = []
+    for skip in skips:
+        x = layers.add([nearest(x, 2), layers.Conv2D(4 * width, 1)(skip)])
+        heads.append(block(block(x, 2 * width), 2 * width))
+    x = layers.concatenate([nearest(head, factor) for head, factor in zip(heads, (8, 4, 2, 1))])
+    x = block(x, 2 * width)
+    return layers.Conv2D(classes, 3, padding="same")(bilinear(x, 2))
+
+
+DECODERS = {"old": old_decoder, "new": new_decoder}
+
+
+def network(
+    backbone: str = "resnet50",
+    decoder: str = "new",
+    size: int = 224,
+    width: int = 64,
+    classes: int = 1,
+    freeze: bool = True,
+) -> Any:
+    if backbone not in BACKBONES:
+        raise ValueError(f"backbone must be one of {', '.join(BACKBONES)}, not {backbone!r}")
+    if decoder not in DECODERS:
+        raise ValueError(f"decoder must be old or new, not {decoder!r}")
+    image = layers.Input((size, size, 3))
+    top, skips = BACKBONES[backbone](image, width)
+    for layer in keras.Model(image, top).layers:
+        # The library's frozen encoder keeps its batch norm trainable.
+        layer.trainable = not freeze or isinstance(layer, layers.BatchNormalization)
+    logits = DECODERS[decoder](top, skips, width, classes)
+    return keras.Model(image, layers.Activation("sigmoid")(logits))
+
+
+def build(
+    batch: int,
+    backbone: str = "resnet50",
+    decoder: str = "new",
+    size: int = 224,
+    width: int = 64,
+    classes: int = 1,
+    freeze: bool = True,
+) -> Callable[[], Any]:
+    model = network(backbone, decoder, size, width, classes, freeze)
+    model.compile(keras.optimizers.RMSprop(), "binary_crossentropy")
     random = np.random.RandomState(0)
-    images = random.rand(batch, *model.input_shape[1:]).astype("float32")
-    labels = random.randint(0, IGNORED_LABEL + 1, (batch, *model.output_shape[1:3], 1))
-    return lambda: model.train_on_batch(images, labels)
+    images = random.rand(batch, size, size, 3).astype("float32")
+    masks = random.randint(0, 2, (batch, size, size, classes)).astype("float32")
+    return lambda: model.train_on_batch(images, masks)
 '''
 
 
@@ -128,7 +223,8 @@ class Request(NamedTuple):
     model: Optional[str] = None  # with neither this nor a command, a test allocation
     params: Dict[str, Any] = {}
     loop: str = "run_steps"  # a function of loops.py
-    steps: int = 3  # an optimizer's state appears in the first, so the second is at full size
+    steps: int = 1
+    records: bool = False  # every allocation
     duration: float = 0
     deadline: float = 0
     most_growth: int = 0
@@ -143,6 +239,7 @@ class Ready(NamedTuple):
 class Done(NamedTuple):
     result: str = "fits"  # as a reproduction script prints it
     step_seconds: List[float] = []
+    peak_step: int = 0  # the last in which the peak rose, where that was watched
     first_peak: Optional[int] = None
     pool_peak: Optional[int] = None
     pool_used: Optional[bool] = None
@@ -186,6 +283,35 @@ def resident_high_water() -> int:
     return max(mark - _most_file_bytes[0], resident_bytes())
 
 
+def call_driver(name: str, *arguments: Any) -> None:
+    try:
+        code = getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments)
+    except OSError as error:
+        raise WorkerError("the NVIDIA driver's libcuda.so.1 does not load") from error
+    if code:
+        raise WorkerError(f"the NVIDIA driver answers {name} with error {code}")
+
+
+def first_card() -> ctypes.c_int:
+    card = ctypes.c_int()
+    call_driver("cuInit", 0)
+    call_driver("cuDeviceGet", ctypes.byref(card), 0)
+    return card
+
+
+def card_context() -> ctypes.c_void_p:
+    """The one that the framework uses too."""
+    context = ctypes.c_void_p()
+    call_driver("cuDevicePrimaryCtxRetain", ctypes.byref(context), first_card())
+    return context
+
+
+def wait_for_card(context: ctypes.c_void_p) -> None:
+    call_driver("cuCtxPushCurrent_v2", context)
+    call_driver("cuCtxSynchronize")
+    call_driver("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
 class Framework:
     keras: Any = None
 
@@ -213,6 +339,10 @@ class Framework:
 
     def reset_peak(self) -> bool:
         """Start the peak again from what is in use now. Returns whether it could."""
+        return False
+
+    def has_refused_silently(self) -> bool:
+        """Whether the pool has refused a request, where it writes no such thing to the log."""
         return False
 
     def pool_used(self) -> Optional[bool]:
@@ -260,6 +390,16 @@ def read_switches(keras: Any) -> Dict[str, str]:
 MIB = 2**20
 
 
+SETTLED_CALLS = (
+    "set_memory_growth",
+    "set_logical_device_configuration",
+    "set_virtual_device_configuration",
+)
+
+
+SETTLED_PROPERTIES = ("intra_op_parallelism_threads", "inter_op_parallelism_threads")
+
+
 class TensorFlow(Framework):
     def __init__(self, request: Request) -> None:
         device, pool_bytes, threads = request.device, request.pool_bytes, request.threads
@@ -285,9 +425,11 @@ class TensorFlow(Framework):
             # 2 MiB, one request for all the rest leaves a single region, as a GPU has.
             self.allocate(256)
             self.allocate(pool_bytes - 2 * MIB)
+        self._context = card_context() if gpu_mib and not self._graph_mode else None
+        if self._context:
+            self.allocate(256)  # a GPU's first op takes scratch space, which is not the model's
         self._has_peak = bool(pool_bytes) and self.reset_peak()
-        # On a GPU, `finish` takes a few bytes that are not the model's.
-        self._idle_bytes = (self.current() or 0) + (2048 if device == "gpu" else 0)
+        self._idle_bytes = self.current() or 0
 
     def _start_graph_mode(self, gpu_mib: Optional[int], threads: Optional[int]) -> None:
         """The first session fixes the pool and the thread pools for every later one."""
@@ -321,6 +463,13 @@ class TensorFlow(Framework):
             cap = config.experimental.VirtualDeviceConfiguration(memory_limit=gpu_mib)
             config.experimental.set_virtual_device_configuration(gpus[0], [cap])
         self._tf.constant(0)  # starts the devices, so that a model cannot lift the cap
+        # Programs make these calls as they start, and each would now raise. The matrix decides.
+        context = importlib.import_module("tensorflow.python.eager.context").context()
+        for name in SETTLED_CALLS:
+            setattr(context, name, lambda *arguments, **options: None)
+        for name in SETTLED_PROPERTIES:
+            settled = getattr(type(context), name)
+            setattr(type(context), name, settled.setter(lambda *arguments: None))
 
     def reset_peak(self) -> bool:
         """The call exists from 2.6, and raises where the allocator keeps no statistics."""
@@ -368,9 +517,8 @@ class TensorFlow(Framework):
         tf = self._tf
         if isinstance(result, (tf.Tensor, tf.Operation)) and not hasattr(result, "numpy"):
             raise WorkerError("the step returned a symbolic tensor, so nothing ran: use a session")
-        if self._device == "GPU:0" and not self._graph_mode and tf.executing_eagerly():
-            with tf.device(self._device):
-                (tf.constant(0.0) + 1).numpy()  # queued behind the step's kernels
+        if self._context:  # a session waits by itself
+            wait_for_card(self._context)
 
     def current(self) -> Optional[int]:
         return self._memory_info()["current"] if self._has_peak else None
@@ -409,14 +557,19 @@ def run_model(
 ) -> Done:
     baseline = restart_high_water()
     send(Ready(baseline))
-    step = build(**request.params)
-    if not callable(step):
-        raise WorkerError("build() must return a function that runs one step")
-    done = loop(Workload(lambda: framework.finish(step()), framework, request, baseline, send))
+    try:
+        step = build(**request.params)
+        if not callable(step):
+            raise WorkerError("build() must return a function that runs one step")
+        done = loop(Workload(lambda: framework.finish(step()), framework, request, baseline, send))
+    except Exception:
+        if framework.has_refused_silently():
+            print("The pool had refused a request.", file=sys.stderr)  # see oom/signatures.toml
+        raise
     return done._replace(
-        pool_peak=framework.peak(),
+        pool_peak=done.pool_peak or framework.peak(),
         pool_used=done.pool_used or framework.pool_used(),
-        resident_peak=resident_high_water() - baseline,
+        resident_peak=max(done.resident_peak or 0, resident_high_water() - baseline),
         settings=read_switches(framework.keras),
     )
 
@@ -427,13 +580,10 @@ def repeat(work: Workload, count: int) -> None:
         resident_bytes()  # notes the file pages as they are now
 
 
-def run_steps(work: Workload) -> Done:
-    repeat(work, 1)
-    # Autotuning takes whatever room it finds in the first step, so later ones are read apart.
-    peak, used = work.framework.peak(), work.framework.pool_used()
-    is_apart = work.request.steps > 1 and work.framework.reset_peak()
-    repeat(work, work.request.steps - 1)
-    return Done(first_peak=peak if is_apart else None, pool_used=used)
+def read_peak(work: Workload) -> Done:
+    repeat(work, work.request.steps)
+    peak = work.framework.peak() or resident_high_water() - work.baseline
+    return Done(f"{peak} bytes at the peak")
 
 
 class Side(NamedTuple):
@@ -441,18 +591,32 @@ class Side(NamedTuple):
     framework: Type[Framework]
     variables: Dict[str, str]
     resident_limit: Optional[int]
+    cuda_homes: List[str]  # a variable that names a folder, or a pattern among the packages
+
+
+def find_cuda_homes(side: Side) -> List[str]:
+    os.environ.setdefault("REPRO_CONDA", sys.prefix + "/cuda")
+    homes = []
+    for place in side.cuda_homes:
+        if place.startswith("$"):
+            homes.append(os.environ.get(place[1:]) or sys.exit(f"Set {place} first."))
+        else:
+            homes += [x for site in sys.path for x in glob.glob(f"{glob.escape(site)}/{place}")]
+    return homes
 
 
 def restart_with_variables(side: Side) -> None:
     """Some are read only as a process starts."""
     variables = dict(os.environ, REPRO_STARTED="1", **side.variables)
-    homes = [*sorted(glob.glob(sys.prefix + "/lib/*/site-packages/nvidia/*")), sys.prefix + "/cuda"]
-    for home in homes if side.request.device == "gpu" else ():
-        for name, part in ("LD_LIBRARY_PATH", "/lib"), ("PATH", "/bin"):
-            variables[name] = ":".join(filter(None, [home + part, variables.get(name)]))
+    flags = [side.variables.get("XLA_FLAGS"), os.environ.get("XLA_FLAGS")]
+    for home in reversed(find_cuda_homes(side)):
+        folders = [f"{home}/{part}" for part in ("lib64", "lib", "")]
+        for name, first in ("LD_LIBRARY_PATH", folders), ("PATH", [home + "/bin"]):
+            variables[name] = ":".join(filter(None, [*first, variables.get(name)]))
         if os.path.isdir(home + "/nvvm/libdevice"):
-            flags = variables.get("XLA_FLAGS", "")
-            variables["XLA_FLAGS"] = f'--xla_gpu_cuda_data_dir="{home}" {flags}'
+            flags.append(f'--xla_gpu_cuda_data_dir="{home}"')  # the last one counts
+    if any(flags):
+        variables["XLA_FLAGS"] = " ".join(filter(None, flags))
     variables["PATH"] = os.path.dirname(sys.executable) + ":" + variables.get("PATH", "")
     os.execve(sys.executable, [sys.executable, *sys.argv], variables)
 
@@ -487,7 +651,7 @@ def reproduce(
     except Exception as error:
         lines = f"{type(error).__name__}: {error}".splitlines()
         for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
-            print("RESULT: out of memory:", line.strip()[-300:], flush=True)
+            print("RESULT: out of memory:", line.replace("\x1b[1m", "").strip()[-300:], flush=True)
         raise
 
 
@@ -507,16 +671,18 @@ VARIABLES = {
 
 SIDES = {
     'before': Side(
-        Request(framework='tensorflow', pool_bytes=268435456, threads=1, params={'size': 96, 'width': 8, 'batch': 25}),
+        Request(framework='tensorflow', pool_bytes=268435456, threads=1, params={'backbone': 'vgg16', 'size': 128, 'width': 16, 'batch': 8}, loop='read_peak', steps=3),
         TensorFlow,
         {**VARIABLES},
         resident_limit=None,
+        cuda_homes=[],
     ),
     'after': Side(
-        Request(framework='tensorflow', pool_bytes=268435456, threads=1, params={'size': 96, 'width': 8, 'batch': 25}),
+        Request(framework='tensorflow', pool_bytes=268435456, threads=1, params={'backbone': 'vgg16', 'size': 128, 'width': 16, 'batch': 8}, loop='read_peak', steps=3),
         TensorFlow,
         {**VARIABLES},
         resident_limit=None,
+        cuda_homes=[],
     ),
 }
 
@@ -530,6 +696,9 @@ OOM_SIGNS = [
     'failed to allocate memory',
     'Dst tensor is not initialized',
     'CUDA out of memory',
+    'Allocation on device',
+    'NVML_SUCCESS == r INTERNAL ASSERT FAILED',
+    'CUDNN failed to allocate the scratch space',
     '_STATUS_ALLOC_FAILED',
     'cudaErrorMemoryAllocation',
     ': out of memory',
@@ -581,4 +750,4 @@ uv pip install --python after --no-deps \
 
 
 if __name__ == "__main__":
-    reproduce(SETUP, SIDES, lambda side: reproduce_model(side, MODEL, run_steps), OOM_SIGNS)
+    reproduce(SETUP, SIDES, lambda side: reproduce_model(side, MODEL, read_peak), OOM_SIGNS)

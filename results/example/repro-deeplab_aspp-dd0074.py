@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 # Written by maxbatch, and needs nothing of it.
 #
-# The largest batch is 175 in direct_call@tf2.15, and 17 in direct_call@tf2.22, on a CPU. This
-# runs batch 96 in each.
+# The largest batch is 28 in deeplab_aspp@tf2.15, and 22 in deeplab_aspp@tf2.22, on a CPU. This
+# runs batch 25 in each.
 #
-#   python3 repro-direct_call-ce6081.py setup | sh -e    # builds both environments, with uv
-#   before/bin/python repro-direct_call-ce6081.py before
-#   after/bin/python repro-direct_call-ce6081.py after
+#   python3 repro-deeplab_aspp-dd0074.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-deeplab_aspp-dd0074.py before
+#   after/bin/python repro-deeplab_aspp-dd0074.py after
 import contextlib
+import ctypes
 import functools
 import glob
 import importlib
@@ -21,10 +22,11 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, Type,
 
 
 MODEL = r'''
-"""Call ResNet50V2 directly, outside `predict`, as in keras-team/keras#19500.
+"""The dilated network with ASPP of gist xxxzhi/8fc8f840a8ec07fdbae7c2fc2c77b3da.
 
-Keras 2 frees each layer's output once it has been used; the report is that Keras 3 holds them all
-until the call returns. Needs TensorFlow 2.
+The defaults are the reported size: 228x304 images and 3,459,448 trainable parameters. `size` is
+the height, and images are a third wider than that. `width` is the stem's filter count, and every
+other width follows it. `bn` is batch norm's mode while training: `training` or `inference`.
 """
 
 import os
@@ -33,15 +35,86 @@ from typing import Any, Callable
 import numpy as np
 
 if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    import tensorflow as ops
     from tensorflow import keras
 else:
     import keras
 
+    ops = keras.ops
 
-def build(batch: int, size: int = 224) -> Callable[[], Any]:
-    model = keras.applications.ResNet50V2(weights=None, input_shape=(size, size, 3))
-    images = np.random.RandomState(0).rand(batch, size, size, 3).astype("float32")
-    return lambda: model(images)
+layers = keras.layers
+
+CLASSES = 14
+IGNORED_LABEL = 14
+
+
+class InferenceNorm(keras.layers.BatchNormalization):  # type: ignore[misc]
+    """Uses the moving statistics, yet trains scale and offset, unlike `trainable=False`.
+
+    It is a subclass because Keras 3 overrides a `training=False` given when the graph is built.
+    """
+
+    def call(self, inputs: Any, training: Any = None) -> Any:
+        return super().call(inputs, training=False)
+
+
+NORMS = {"training": layers.BatchNormalization, "inference": InferenceNorm}
+
+
+def relu(x: Any) -> Any:
+    return layers.Activation("relu")(x)
+
+
+def conv(x: Any, filters: int, kernel: int, **options: Any) -> Any:
+    decay = keras.regularizers.l2(5e-4)
+    return layers.Conv2D(filters, kernel, padding="same", kernel_regularizer=decay, **options)(x)
+
+
+def network(bn: str = "training", size: int = 228, width: int = 64) -> Any:
+    if bn not in NORMS:
+        raise ValueError(f"bn must be training or inference, not {bn!r}")
+
+    def unit(x: Any, scale: int, kernel: int, **options: Any) -> Any:
+        return NORMS[bn]()(conv(x, scale * width, kernel, use_bias=False, **options))
+
+    def bottleneck(x: Any, inner: int, outer: int, rate: int) -> Any:
+        x = relu(unit(x, inner, 1))
+        x = relu(unit(x, inner, 3, dilation_rate=rate))
+        return unit(x, outer, 1)
+
+    image = layers.Input((size, size * 4 // 3, 3))
+    stem = layers.MaxPooling2D(3, strides=2, padding="same")(relu(unit(image, 1, 7, strides=2)))
+    a = relu(layers.add([bottleneck(stem, 1, 4, rate=1), unit(stem, 4, 1)]))
+    b = bottleneck(a, 4, 8, rate=2)
+    active_b = relu(b)
+    c = relu(layers.add([bottleneck(active_b, 4, 8, rate=2), active_b]))
+    d = bottleneck(c, 4, 8, rate=4)
+    side = b
+    for scale in (1, 1, 2, 2):
+        side = relu(unit(side, scale, 3))
+    x = relu(layers.add([c, d, unit(side, 8, 1)]))
+    aspp = [conv(x, CLASSES, 3, dilation_rate=rate) for rate in (6, 12, 18, 24)]
+    return keras.Model(image, layers.add(aspp))
+
+
+def cross_entropy(labels: Any, logits: Any) -> Any:
+    labels = ops.cast(labels[:, :, :, 0], "int32")
+    counted = ops.not_equal(labels, IGNORED_LABEL)
+    labels = labels * ops.cast(counted, "int32")
+    if hasattr(ops.nn, "sparse_softmax_cross_entropy_with_logits"):
+        losses = ops.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+    else:
+        losses = ops.nn.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+    return losses * ops.cast(counted, losses.dtype)
+
+
+def build(batch: int, bn: str = "training", size: int = 228, width: int = 64) -> Callable[[], Any]:
+    model = network(bn, size, width)
+    model.compile(keras.optimizers.SGD(2.5e-4, 0.9), cross_entropy)
+    random = np.random.RandomState(0)
+    images = random.rand(batch, *model.input_shape[1:]).astype("float32")
+    labels = random.randint(0, IGNORED_LABEL + 1, (batch, *model.output_shape[1:3], 1))
+    return lambda: model.train_on_batch(images, labels)
 '''
 
 
@@ -56,7 +129,8 @@ class Request(NamedTuple):
     model: Optional[str] = None  # with neither this nor a command, a test allocation
     params: Dict[str, Any] = {}
     loop: str = "run_steps"  # a function of loops.py
-    steps: int = 3  # an optimizer's state appears in the first, so the second is at full size
+    steps: int = 1
+    records: bool = False  # every allocation
     duration: float = 0
     deadline: float = 0
     most_growth: int = 0
@@ -71,6 +145,7 @@ class Ready(NamedTuple):
 class Done(NamedTuple):
     result: str = "fits"  # as a reproduction script prints it
     step_seconds: List[float] = []
+    peak_step: int = 0  # the last in which the peak rose, where that was watched
     first_peak: Optional[int] = None
     pool_peak: Optional[int] = None
     pool_used: Optional[bool] = None
@@ -114,6 +189,35 @@ def resident_high_water() -> int:
     return max(mark - _most_file_bytes[0], resident_bytes())
 
 
+def call_driver(name: str, *arguments: Any) -> None:
+    try:
+        code = getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments)
+    except OSError as error:
+        raise WorkerError("the NVIDIA driver's libcuda.so.1 does not load") from error
+    if code:
+        raise WorkerError(f"the NVIDIA driver answers {name} with error {code}")
+
+
+def first_card() -> ctypes.c_int:
+    card = ctypes.c_int()
+    call_driver("cuInit", 0)
+    call_driver("cuDeviceGet", ctypes.byref(card), 0)
+    return card
+
+
+def card_context() -> ctypes.c_void_p:
+    """The one that the framework uses too."""
+    context = ctypes.c_void_p()
+    call_driver("cuDevicePrimaryCtxRetain", ctypes.byref(context), first_card())
+    return context
+
+
+def wait_for_card(context: ctypes.c_void_p) -> None:
+    call_driver("cuCtxPushCurrent_v2", context)
+    call_driver("cuCtxSynchronize")
+    call_driver("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
 class Framework:
     keras: Any = None
 
@@ -141,6 +245,10 @@ class Framework:
 
     def reset_peak(self) -> bool:
         """Start the peak again from what is in use now. Returns whether it could."""
+        return False
+
+    def has_refused_silently(self) -> bool:
+        """Whether the pool has refused a request, where it writes no such thing to the log."""
         return False
 
     def pool_used(self) -> Optional[bool]:
@@ -188,6 +296,16 @@ def read_switches(keras: Any) -> Dict[str, str]:
 MIB = 2**20
 
 
+SETTLED_CALLS = (
+    "set_memory_growth",
+    "set_logical_device_configuration",
+    "set_virtual_device_configuration",
+)
+
+
+SETTLED_PROPERTIES = ("intra_op_parallelism_threads", "inter_op_parallelism_threads")
+
+
 class TensorFlow(Framework):
     def __init__(self, request: Request) -> None:
         device, pool_bytes, threads = request.device, request.pool_bytes, request.threads
@@ -213,9 +331,11 @@ class TensorFlow(Framework):
             # 2 MiB, one request for all the rest leaves a single region, as a GPU has.
             self.allocate(256)
             self.allocate(pool_bytes - 2 * MIB)
+        self._context = card_context() if gpu_mib and not self._graph_mode else None
+        if self._context:
+            self.allocate(256)  # a GPU's first op takes scratch space, which is not the model's
         self._has_peak = bool(pool_bytes) and self.reset_peak()
-        # On a GPU, `finish` takes a few bytes that are not the model's.
-        self._idle_bytes = (self.current() or 0) + (2048 if device == "gpu" else 0)
+        self._idle_bytes = self.current() or 0
 
     def _start_graph_mode(self, gpu_mib: Optional[int], threads: Optional[int]) -> None:
         """The first session fixes the pool and the thread pools for every later one."""
@@ -249,6 +369,13 @@ class TensorFlow(Framework):
             cap = config.experimental.VirtualDeviceConfiguration(memory_limit=gpu_mib)
             config.experimental.set_virtual_device_configuration(gpus[0], [cap])
         self._tf.constant(0)  # starts the devices, so that a model cannot lift the cap
+        # Programs make these calls as they start, and each would now raise. The matrix decides.
+        context = importlib.import_module("tensorflow.python.eager.context").context()
+        for name in SETTLED_CALLS:
+            setattr(context, name, lambda *arguments, **options: None)
+        for name in SETTLED_PROPERTIES:
+            settled = getattr(type(context), name)
+            setattr(type(context), name, settled.setter(lambda *arguments: None))
 
     def reset_peak(self) -> bool:
         """The call exists from 2.6, and raises where the allocator keeps no statistics."""
@@ -296,9 +423,8 @@ class TensorFlow(Framework):
         tf = self._tf
         if isinstance(result, (tf.Tensor, tf.Operation)) and not hasattr(result, "numpy"):
             raise WorkerError("the step returned a symbolic tensor, so nothing ran: use a session")
-        if self._device == "GPU:0" and not self._graph_mode and tf.executing_eagerly():
-            with tf.device(self._device):
-                (tf.constant(0.0) + 1).numpy()  # queued behind the step's kernels
+        if self._context:  # a session waits by itself
+            wait_for_card(self._context)
 
     def current(self) -> Optional[int]:
         return self._memory_info()["current"] if self._has_peak else None
@@ -337,14 +463,19 @@ def run_model(
 ) -> Done:
     baseline = restart_high_water()
     send(Ready(baseline))
-    step = build(**request.params)
-    if not callable(step):
-        raise WorkerError("build() must return a function that runs one step")
-    done = loop(Workload(lambda: framework.finish(step()), framework, request, baseline, send))
+    try:
+        step = build(**request.params)
+        if not callable(step):
+            raise WorkerError("build() must return a function that runs one step")
+        done = loop(Workload(lambda: framework.finish(step()), framework, request, baseline, send))
+    except Exception:
+        if framework.has_refused_silently():
+            print("The pool had refused a request.", file=sys.stderr)  # see oom/signatures.toml
+        raise
     return done._replace(
-        pool_peak=framework.peak(),
+        pool_peak=done.pool_peak or framework.peak(),
         pool_used=done.pool_used or framework.pool_used(),
-        resident_peak=resident_high_water() - baseline,
+        resident_peak=max(done.resident_peak or 0, resident_high_water() - baseline),
         settings=read_switches(framework.keras),
     )
 
@@ -369,18 +500,32 @@ class Side(NamedTuple):
     framework: Type[Framework]
     variables: Dict[str, str]
     resident_limit: Optional[int]
+    cuda_homes: List[str]  # a variable that names a folder, or a pattern among the packages
+
+
+def find_cuda_homes(side: Side) -> List[str]:
+    os.environ.setdefault("REPRO_CONDA", sys.prefix + "/cuda")
+    homes = []
+    for place in side.cuda_homes:
+        if place.startswith("$"):
+            homes.append(os.environ.get(place[1:]) or sys.exit(f"Set {place} first."))
+        else:
+            homes += [x for site in sys.path for x in glob.glob(f"{glob.escape(site)}/{place}")]
+    return homes
 
 
 def restart_with_variables(side: Side) -> None:
     """Some are read only as a process starts."""
     variables = dict(os.environ, REPRO_STARTED="1", **side.variables)
-    homes = [*sorted(glob.glob(sys.prefix + "/lib/*/site-packages/nvidia/*")), sys.prefix + "/cuda"]
-    for home in homes if side.request.device == "gpu" else ():
-        for name, part in ("LD_LIBRARY_PATH", "/lib"), ("PATH", "/bin"):
-            variables[name] = ":".join(filter(None, [home + part, variables.get(name)]))
+    flags = [side.variables.get("XLA_FLAGS"), os.environ.get("XLA_FLAGS")]
+    for home in reversed(find_cuda_homes(side)):
+        folders = [f"{home}/{part}" for part in ("lib64", "lib", "")]
+        for name, first in ("LD_LIBRARY_PATH", folders), ("PATH", [home + "/bin"]):
+            variables[name] = ":".join(filter(None, [*first, variables.get(name)]))
         if os.path.isdir(home + "/nvvm/libdevice"):
-            flags = variables.get("XLA_FLAGS", "")
-            variables["XLA_FLAGS"] = f'--xla_gpu_cuda_data_dir="{home}" {flags}'
+            flags.append(f'--xla_gpu_cuda_data_dir="{home}"')  # the last one counts
+    if any(flags):
+        variables["XLA_FLAGS"] = " ".join(filter(None, flags))
     variables["PATH"] = os.path.dirname(sys.executable) + ":" + variables.get("PATH", "")
     os.execve(sys.executable, [sys.executable, *sys.argv], variables)
 
@@ -415,7 +560,7 @@ def reproduce(
     except Exception as error:
         lines = f"{type(error).__name__}: {error}".splitlines()
         for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
-            print("RESULT: out of memory:", line.strip()[-300:], flush=True)
+            print("RESULT: out of memory:", line.replace("\x1b[1m", "").strip()[-300:], flush=True)
         raise
 
 
@@ -435,16 +580,18 @@ VARIABLES = {
 
 SIDES = {
     'before': Side(
-        Request(framework='tensorflow', pool_bytes=536870912, threads=1, params={'size': 96, 'batch': 96}),
+        Request(framework='tensorflow', pool_bytes=268435456, threads=1, params={'size': 96, 'width': 8, 'batch': 25}, steps=3),
         TensorFlow,
         {**VARIABLES},
         resident_limit=None,
+        cuda_homes=[],
     ),
     'after': Side(
-        Request(framework='tensorflow', pool_bytes=536870912, threads=1, params={'size': 96, 'batch': 96}),
+        Request(framework='tensorflow', pool_bytes=268435456, threads=1, params={'size': 96, 'width': 8, 'batch': 25}, steps=3),
         TensorFlow,
         {**VARIABLES},
         resident_limit=None,
+        cuda_homes=[],
     ),
 }
 
@@ -458,6 +605,9 @@ OOM_SIGNS = [
     'failed to allocate memory',
     'Dst tensor is not initialized',
     'CUDA out of memory',
+    'Allocation on device',
+    'NVML_SUCCESS == r INTERNAL ASSERT FAILED',
+    'CUDNN failed to allocate the scratch space',
     '_STATUS_ALLOC_FAILED',
     'cudaErrorMemoryAllocation',
     ': out of memory',
