@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from maxbatch.metrics.plan import compare
 from maxbatch.metrics.size.verdict import change_range, claim, judge_size
-from maxbatch.results.format import Run
-from support import add_witness, make_cell
+from maxbatch.results.format import Line, Need, Run
+from support import MIB, add_witness, make_cell
 
 
 def witnessed(before, after, better=("fit",) * 3, worse=("oom",) * 3, stored=False):
@@ -110,6 +110,30 @@ def test_a_baseline_that_cannot_be_run_as_it_was_stands_by_its_stored_trials(aga
 def test_the_threshold_applies_to_memory_where_it_grows_as_a_power():
     cells = [make_cell(name, size, size + 1, exponent=4) for name, size in (("a", 100), ("b", 98))]
     assert witnessed(*cells).verdict == "regression"
+
+
+def with_need(name, largest, edge):
+    line = Line(fixed_bytes=0, bytes_per_sample=256 * MIB / edge)
+    need = Need(**dict(line), source="allocations", processes=[line] * 6)
+    return make_cell(name, largest, largest + 1, need=need)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "witness", "verdict", "has_witness"),
+    [
+        ((3, 3.9), (3, 3.25), None, "regression", False),
+        ((16, 16.1), (15, 15.9), None, "unchanged", False),
+        ((18, 22.3), (17, 19.5), "fit", "regression", True),
+        ((18, 22.3), (17, 19.5), "oom", "regression", False),  # the edges overlap
+        ((100, 110), (80, 110), "fit", "regression", True),  # fragmentation
+        ((100, 110), (80, 110), "oom", "unchanged", False),
+        ((80, 110), (100, 102), "fit", "improvement", True),  # what ran counts over the need
+        ((900, 160), (890, 140), None, "unchanged", False),  # both needs are proved wrong
+    ],
+)
+def test_need_and_brackets_together(before, after, witness, verdict, has_witness):
+    found = witnessed(with_need("a", *before), with_need("b", *after), ["fit", witness, "fit"])
+    assert (found.verdict, bool(found.witness)) == (verdict, has_witness)
 
 
 def test_small_numbers_carry_their_range():

@@ -25,7 +25,7 @@ from maxbatch.trial.outcome import judge_libraries
 from maxbatch.trial.variables import trial_variables
 from maxbatch.trial.watch import WorkerOutput
 from maxbatch.worker.protocol import Done
-from support import make_cell
+from support import make_subject
 
 FLOATED = {"nvidia-cuda-runtime-cu12": "12.9.79", "nvidia-cudnn-cu12": "9.29.0.40"}
 
@@ -107,7 +107,9 @@ def test_failures_without_the_wait_do_not_count_once_one_fits_with_it():
             Trial(size=s, purpose="search", outcome=o, skip_allocator_retry=h, seconds=1)
             for s, o, h in rows
         ]
-        counted = counted_trials(make_cell("e", None, None, trials=trials), Space(1, 99))
+        subject = make_subject("e", 1)
+        subject.cell.trials = trials
+        counted = counted_trials(subject, Space(1, 99))
         return {
             size: (trial.outcome, trial.skip_allocator_retry) for size, trial in counted.items()
         }

@@ -211,3 +211,25 @@ def test_a_model_that_the_recorder_cannot_follow_goes_by_its_peaks(tf_work):
     tf_work.write("m.yaml", f"device: cpu\nenvironments: {environments}\nmodels: {models}")
     need = tf_work.sweep().cell("m@e")["need"]
     assert (need["source"], need["bytes_per_sample"]) == ("peaks", pytest.approx(4 * MIB, rel=0.01))
+
+
+CHUNKED = """
+import os
+import tensorflow as tf
+
+def build(batch, chunk):
+    kept, width = tf.ones([batch, 2**15]), int(os.environ["WIDTH"])
+    return lambda: (kept, tf.ones([min(batch, chunk), width, 2**13]))
+"""
+
+
+def test_a_model_that_works_in_chunks_is_not_judged_by_its_small_sizes(tf_work):
+    """A wider chunk takes 16% more at those, and 2% of the edge."""
+    tf_work.write("m.py", CHUNKED)
+    environments = "{e: {tensorflow: 2.22.1, env: {WIDTH: [48, 56]}}}"
+    models = "{m: {use: m.py, measure: need, params: {chunk: 16}}}"
+    top = "device: cpu\nmemory: 256MiB"
+    tf_work.write("m.yaml", f"{top}\nenvironments: {environments}\nmodels: {models}")
+    results = tf_work.sweep("--fail-on-regression")
+    needs = [(c["need"]["fixed_bytes"], c["need"]["bytes_per_sample"]) for c in results["cells"]]
+    assert needs == [(pytest.approx(mib * MIB, rel=0.01), MIB / 8) for mib in (24, 28)]

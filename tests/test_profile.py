@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from maxbatch.metrics.need.verdict import ROUNDS, shift
+from maxbatch.metrics.need.verdict import LEAST_PROCESSES, MOST_PROCESSES, shift
 from maxbatch.profile.growth import explained, growth
 from maxbatch.profile.need import process_need
 from maxbatch.profile.replay import fits
@@ -85,6 +85,18 @@ def test_a_block_that_only_one_order_asks_for_is_scaled_like_the_others():
     own = [tensor("c", "Op", 2, 9, each=MIB), tensor("d", "Op", 3, 9, fixed=21 * MIB)]
     line = process_need(record(7, shared + own), record(2, shared), "cpu", BUDGET).line
     assert line == Line(fixed_bytes=42 * MIB, bytes_per_sample=2 * MIB)
+
+
+def test_blocks_that_an_op_asked_for_in_another_order_are_no_twins():
+    large, small = tensor("a", "Op", 0, 9, each=MIB), tensor("a", "Op", 1, 9, fixed=4)
+    line = process_need(record(7, [large, small]), record(5, [small, large]), "cpu", BUDGET).line
+    assert line == Line(fixed_bytes=4, bytes_per_sample=MIB)
+
+
+def test_two_different_inputs_are_not_taken_for_one_that_grows_as_a_power():
+    images, labels = ([(Site("", "", "", "", ""), each.__mul__, 0, 9)] for each in (MIB, 1000))
+    line = process_need(record(7, images), record(2, labels), "cpu", BUDGET).line
+    assert line == Line(fixed_bytes=0, bytes_per_sample=MIB)
 
 
 def test_what_autotuning_takes_in_the_first_step_is_no_need_on_a_gpu():
@@ -211,7 +223,7 @@ def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, more, verdict
     chance, right = random.Random(1), 0
     for _ in range(200):
         old, new = (chance.choices([*ORDERS[model]], [*ORDERS[model].values()], k=16) for _ in "ab")
-        for count in ROUNDS:
+        for count in range(LEAST_PROCESSES, MOST_PROCESSES + 1):
             after = with_edges("b", [edge / more for edge in new[:count]])
             found = shift(with_edges("a", old[:count]), after, 0.05)
             if found.verdict != "inconclusive":
@@ -220,6 +232,11 @@ def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, more, verdict
             found.change, 1 / more - 1, abs_tol=0.025
         )
     assert right >= 196
+
+
+def test_of_two_figures_that_the_processes_allow_the_smaller_is_given():
+    found = shift(with_edges("a", [30] * 5), with_edges("b", [25] * 2 + [21] * 3), 0.05)
+    assert (found.leaning, found.change) == ("regression", pytest.approx(25 / 30 - 1))
 
 
 def test_a_few_processes_that_each_had_one_order_prove_no_change():

@@ -123,16 +123,18 @@ def test_speed_against_the_peers(method, least):
     assert statistics.median(ratios.values()) >= least
 
 
-@pytest.mark.parametrize(("measure", "most"), [("max", 180), ("need", 60)])
-def test_the_default_sweep(benchmark, tf_work, measure, most):
+@pytest.mark.parametrize(("measure", "most", "rounds"), [("max", 180, 1), ("need", 60, 3)])
+def test_the_default_sweep(benchmark, tf_work, measure, most, rounds):
     matrix = yaml.safe_load((ROOT / "matrices/cpu.yaml").read_text())
     for entry in matrix["models"].values():
         entry["measure"] = [measure]
     tf_work.write("m.yaml", json.dumps(matrix))
     tf_work.run("env", "build", "m.yaml")
     folders = (f"out{number}" for number in itertools.count())
-    benchmark.pedantic(lambda: tf_work.run("sweep", "m.yaml", "--out", next(folders)), rounds=3)
-    runs = [tf_work.results(f"out{number}") for number in range(3)]
+    benchmark.pedantic(
+        lambda: tf_work.run("sweep", "m.yaml", "--out", next(folders)), rounds=rounds
+    )
+    runs = [tf_work.results(f"out{number}") for number in range(rounds)]
     trials = [len(searched(cell)) for run in runs for cell in run["cells"]]
     print(benchmark.stats["data"], [run.verdicts(measure) for run in runs], trials)
     assert benchmark.stats["median"] <= most

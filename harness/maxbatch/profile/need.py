@@ -18,6 +18,8 @@ FIRST_REGION = 2 * MIB
 FARTHEST = 2**40
 # Waiting for other threads is futile where all that they handle is under this share of the budget.
 ASIDE = 0.002
+# The share of a need that may be scaled by a guess, in one that counts as exact.
+ROUGH = 0.02
 
 
 def line_of(parts: Iterable[Scale], size: float) -> Line:
@@ -47,7 +49,7 @@ def peak_at_budget(timeline: Timeline, budget: int) -> tuple[float, float]:
 
 def timeline_of(profile: Profile, other: Profile, device: DeviceKind, *, tensors: bool) -> Timeline:
     """On a GPU, autotuning takes whatever room it finds in the first step, so that is left out."""
-    blocks, steps = profile.tensors if tensors else profile.recorded.blocks, profile.recorded.steps
+    blocks, steps = profile.tensors if tensors else profile.blocks, profile.recorded.steps
     since = steps[1] if device == "gpu" and len(steps) > 1 else -math.inf
     scaled = zip(blocks, scales(profile, other, of_tensors=tensors), strict=True)
     kept = [(block, scale) for block, scale in scaled if block.end > block.start]
@@ -59,6 +61,7 @@ def timeline_of(profile: Profile, other: Profile, device: DeviceKind, *, tensors
 class ProcessNeed:
     line: Line
     asked: Line  # in the last step, whether or not it lived to the peak
+    is_exact: bool  # its blocks follow a whole power of the size, so a small size tells of all
     is_serial: bool
     predict: Callable[[], int]
 
@@ -72,7 +75,11 @@ class ProcessNeed:
 def process_need(profile: Profile, other: Profile, device: DeviceKind, budget: int) -> ProcessNeed:
     timeline = timeline_of(profile, other, device, tensors=False)
     size, moment = peak_at_budget(timeline, budget)
-    line = line_of((timeline.scales[number] for number in timeline.alive_at(moment)), size)
+    alive = [timeline.scales[number] for number in timeline.alive_at(moment)]
+    line, rough = (
+        line_of(alive, size),
+        sum(each.at(size) - each.fixed for each in alive if not each.is_exact),
+    )
     regions = [FIRST_REGION, budget - FIRST_REGION] if device == "cpu" else [budget]
     pairs = zip(timeline.blocks, timeline.sizes_at(size), strict=True)
     aside = sum(taken for block, taken in pairs if block.is_aside) / len(profile.recorded.steps)
@@ -83,4 +90,10 @@ def process_need(profile: Profile, other: Profile, device: DeviceKind, budget: i
 
     rows = zip(timeline.blocks, timeline.scales, strict=True)
     asked = line_of((s for block, s in rows if block.start > profile.recorded.steps[-1]), size)
-    return ProcessNeed(line, asked, profile.recorded.is_alone and aside < ASIDE * budget, predict)
+    return ProcessNeed(
+        line,
+        asked,
+        rough < ROUGH * line.at(size),
+        profile.recorded.is_alone and aside < ASIDE * budget,
+        predict,
+    )

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 # Processes this close have one order. The second is for a meter whose peaks are noisy as well.
 TOLERANCES = 0.007, 0.03
-# No order has been seen to move an edge by more than this.
-FARTHEST = math.log(1.6)
+# No order has been seen to move an edge by more than this factor.
+WIDEST = 1.6
+FARTHEST = math.log(WIDEST)
 
 
 class Order(NamedTuple):

@@ -1,18 +1,20 @@
 """A recorded profile, and how large each of its blocks would be at another size."""
 
 import bisect
+import functools
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from maxbatch.worker.protocol import RISE, Block, Recorded, Site
 
 # In the order in which they are tried. A tensor has a whole number of axes that follow the size.
 POWERS = 1, 0, 2, 3, 4, 5, 6
+MOST_POWER = max(POWERS)
+SCALAR_BYTES, BRIEF_EVENTS = 64, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +22,21 @@ class Profile:
     size: int
     recorded: Recorded
 
+    @functools.cached_property
+    def blocks(self) -> list[Block]:
+        """Without the scalars that come and go as a graph is optimised, which are most of them."""
+        end = [*self.recorded.steps, 0][1]
+        return [
+            block
+            for block in self.recorded.blocks
+            if block.size > SCALAR_BYTES or block.end > min(block.start + BRIEF_EVENTS, end)
+        ]
+
     @property
     def tensors(self) -> list[Block]:
-        return self.recorded.tensors or self.recorded.blocks
+        return self.recorded.tensors or self.blocks
 
-    @cached_property
+    @functools.cached_property
     def has_graph(self) -> bool:
         """Whether ops ran one by one from a graph, which leaves their order open."""
         sites, blocks = self.recorded.sites, self.recorded.blocks
@@ -82,12 +94,13 @@ class Scale(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """Any two blocks have a line through them, but only twins have a whole power."""
-        return not (self.fixed and self.factor)
+        return not (self.fixed and self.factor) and self.power in POWERS
 
     def at(self, size: float) -> float:
         return self.fixed + self.factor * math.pow(size, self.power)
 
 
+@functools.lru_cache(maxsize=2**14)
 def _through(size: int, taken: int, other_size: int, other: int) -> Scale | None:
     """Of a block that was seen at two sizes. None if no power or line passes through both."""
     for power in POWERS:
@@ -97,10 +110,15 @@ def _through(size: int, taken: int, other_size: int, other: int) -> Scale | None
     return Scale(taken - factor * size, factor) if 0 < factor < taken / size else None
 
 
+@functools.lru_cache(maxsize=2**14)
+def _power(size: int, taken: int, other_size: int, other: int) -> float:
+    """It need not be whole: an image's side may be padded, and scratch space comes in steps."""
+    return round(math.log(max(taken, 1) / max(other, 1)) / math.log(size / other_size), 2)
+
+
 def _as_power(size: int, taken: int, other_size: int, other: int) -> Scale:
-    """As an image's padded side gives, or scratch space that comes in steps."""
-    power = round(math.log(max(taken, 1) / max(other, 1)) / math.log(size / other_size), 2)
-    return Scale(0, taken / size**power, power) if power > 0 else Scale(taken)
+    power = _power(size, taken, other_size, other)
+    return Scale(0, taken / size**power, power) if power else Scale(taken)
 
 
 def _by_likeness(size: int, taken: int, other_size: int, others: set[int]) -> Scale | None:
@@ -117,7 +135,7 @@ def scales(profile: Profile, other: Profile, *, of_tensors: bool) -> list[Scale]
 
     def by_site(each: Profile) -> dict[tuple[Site, int], list[tuple[int, int]]]:
         found = defaultdict(list)
-        for number, block in enumerate(each.tensors if of_tensors else each.recorded.blocks):
+        for number, block in enumerate(each.tensors if of_tensors else each.blocks):
             key = each.recorded.sites[block.site], each.step_of(block.start)
             found[key].append((number, block.size))
         return found
@@ -127,15 +145,19 @@ def scales(profile: Profile, other: Profile, *, of_tensors: bool) -> list[Scale]
     found, last = {}, len(other.recorded.steps)
     for (site, step), blocks in mine.items():
         twins = theirs.get((site, min(step, last)), [])
-        pairs = [(a, b) for (_, a), (_, b) in zip(blocks, twins, strict=False)]
-        through = [_through(profile.size, a, other.size, b) for a, b in pairs]
+        pairs = [
+            (profile.size, a, other.size, b) for (_, a), (_, b) in zip(blocks, twins, strict=False)
+        ]
+        # Where one pair is absurd, the two processes asked for different blocks.
+        are_twins = len(twins) == len(blocks) and all(0 <= _power(*p) <= MOST_POWER for p in pairs)
+        # Each process copies other inputs into the pool, by where they lie. No op asks for those.
+        is_input = not site.op and not profile.recorded.tensors
         for place, (number, taken) in enumerate(blocks):
-            scale = through[place] if len(twins) == len(blocks) else None
+            scale = _through(*pairs[place]) if are_twins else None
             if not (scale and scale.is_exact):
-                scale = _by_likeness(profile.size, taken, other.size, others) or scale
-            if not scale and len(twins) == len(blocks):
-                scale = _as_power(profile.size, taken, other.size, twins[place][1])
-            divides = profile.size > other.size and not taken % profile.size
+                guess = None if is_input or not are_twins else scale or _as_power(*pairs[place])
+                scale = _by_likeness(profile.size, taken, other.size, others) or guess
+            divides = (is_input or profile.size > other.size) and not taken % profile.size
             found[number] = scale or (Scale(0, taken / profile.size) if divides else Scale(taken))
     return [found[number] for number in range(len(found))]
 
@@ -147,7 +169,7 @@ class Timeline:
     blocks: Sequence[Block]
     scales: Sequence[Scale]
 
-    @cached_property
+    @functools.cached_property
     def events(self) -> list[tuple[float, bool, int]]:
         """The time, whether a block is taken or given back, and which."""
         starts = [(block.start, True, number) for number, block in enumerate(self.blocks)]

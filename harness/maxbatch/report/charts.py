@@ -11,6 +11,7 @@ from markupsafe import Markup
 from pygal.etree import etree
 
 from maxbatch.metrics import METRICS
+from maxbatch.metrics.need.estimate import is_apart
 from maxbatch.metrics.step_time import stats
 from maxbatch.results.format import Cell, Comparison, Trend
 from maxbatch.units import MIB, show_bytes
@@ -107,7 +108,7 @@ def _peaks(cells: Cells) -> Iterator[Figure]:
     rings: list[Series] = []
     for index, cell in enumerate(cells.values()):
         trials = [t for t in cell.trials if t.purpose in ("profile", "search", "witness")]
-        trials = [t for t in trials if not (t.records and cell.meter == "process")]
+        trials = [trial for trial in trials if not is_apart(cell, trial)]
         if peaks := {t.size: t.peak_bytes / MIB for t in trials if t.peak_bytes is not None}:
             lines.append((sorted(peaks.items()), colour(index), _DOTTED))
         if cell.first_oom:

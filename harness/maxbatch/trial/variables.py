@@ -15,7 +15,7 @@ from maxbatch.metrics.base import Metric
 from maxbatch.units import GIB
 
 # Each seed takes an import of its own, from which its trials are forked.
-HASH_SEEDS = 4
+HASH_SEEDS = 3
 _INHERITED = ("HOME", "USER", "LOGNAME", "PATH")
 _SEPARATORS = {"XLA_FLAGS": " ", "TF_XLA_FLAGS": " ", "TF_CPP_VMODULE": ","}
 _THREAD_COUNTS = (

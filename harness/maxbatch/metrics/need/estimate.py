@@ -7,12 +7,14 @@ from typing import Any
 
 from maxbatch.profile import peaks
 from maxbatch.profile.need import FARTHEST, process_need
-from maxbatch.profile.orders import usual
+from maxbatch.profile.orders import WIDEST, usual
 from maxbatch.profile.scaling import Profile
 from maxbatch.profile.use import memory_use
 from maxbatch.results.format import LEAST_STEPS, Cell, Line, MemoryUse, Need, Outcome, Trial
 from maxbatch.units import MIB
 
+# In steps. Few shapes have these factors, so a block that follows the size is told from the rest.
+SMALL_SIZES = 7, 5, 3
 # A peak's noise: this share of it, between these two.
 NOISE_SHARE, LEAST_NOISE, MOST_NOISE = 0.01, MIB / 4, 4 * MIB
 # Peaks show that the size plays no part only from sizes this many times, and this far, apart.
@@ -25,6 +27,7 @@ class Estimate:
     predicted: float | None = None  # the largest size that is expected to fit
     is_serial: bool = False
     is_flat: bool = False  # no recorded block follows the size
+    is_exact: bool = False  # a profile of any size gives the need
     typical: Profile | None = None
     others: tuple[float, ...] = ()  # each process's predicted edge, and the highest with no padding
 
@@ -34,20 +37,36 @@ def peak_step(cell: Cell) -> int:
     return max([2, *(trial.peak_step or 0 for trial in cell.trials_for("profile"))])
 
 
+def _has_blocks(trial: Trial) -> bool:
+    return bool(trial.profile and trial.profile.blocks)
+
+
 def usable_fits(cell: Cell) -> list[Trial]:
     """A profile that ended before the peak tells nothing of it."""
-    fits = (trial for trial in cell.trials_for("profile") if trial.outcome is Outcome.FIT)
     least = min(peak_step(cell), cell.steps)
-    kept = (
-        (t, len(t.profile.recorded.steps) if t.profile and t.profile.recorded.blocks else t.steps)
-        for t in fits
-    )
-    return [trial for trial, steps in kept if (steps or least) >= least]
+
+    def steps_kept(trial: Trial) -> int:
+        return len(trial.profile.recorded.steps) if _has_blocks(trial) else trial.steps or least
+
+    fits = (trial for trial in cell.trials_for("profile") if trial.outcome is Outcome.FIT)
+    return [trial for trial in fits if steps_kept(trial) >= least]
+
+
+def is_apart(cell: Cell, trial: Trial) -> bool:
+    """A recorder's own memory is resident, so under the process meter its trial has no budget."""
+    return trial.records and cell.meter == "process"
+
+
+def recorded_profiles(cell: Cell) -> list[Profile]:
+    """Those that the need goes by. None once the recorder has failed before a second size."""
+    fits = usable_fits(cell) if cell.meter == "allocator" else []
+    profiles = [trial.profile for trial in fits if _has_blocks(trial)]
+    has_failed = len(profiles) < len(fits) and len({each.size for each in profiles}) < 2
+    return [] if has_failed else profiles
 
 
 def peak_of(cell: Cell, trial: Trial) -> int | None:
-    """A recorder's own memory is resident, so the process meter would count it."""
-    return None if trial.records and cell.meter == "process" else trial.need_bytes(cell.device)
+    return None if is_apart(cell, trial) else trial.need_bytes(cell.device)
 
 
 def _partner(profile: Profile, profiles: list[Profile]) -> Profile | None:
@@ -64,6 +83,14 @@ def _by_allocations(cell: Cell, profiles: list[Profile], chosen: Line | None) ->
     pairs = [(each, other) for each in profiles if (other := _partner(each, profiles))]
     if not (found := [process_need(*pair, cell.device, cell.budget_bytes) for pair in pairs]):
         return Estimate()
+    # Where blocks had to be scaled by a guess, only the largest size is near enough to tell.
+    rows = list(zip(pairs, found, strict=True))
+    small = [
+        each.is_exact for (profile, _), each in rows if profile.size <= SMALL_SIZES[0] * cell.step
+    ]
+    top, is_exact = max(each.size for each in profiles), 2 * sum(small) > len(small)
+    rows = [(pair, each) for pair, each in rows if each.is_exact or pair[0].size == top]
+    pairs, found = [pair for pair, _ in rows], [each for _, each in rows]
     lines, budget = [each.line for each in found], cell.budget_bytes
     is_serial = cell.threads == 1 and all(each.is_serial for each in found)
     if any(flat := [line.edge(budget) >= FARTHEST for line in lines]):
@@ -82,7 +109,9 @@ def _by_allocations(cell: Cell, profiles: list[Profile], chosen: Line | None) ->
     )
     others = (*predicted, max(line.edge(budget) for line in lines))
     middle = statistics.median_high(predicted)
-    return Estimate(need, middle, is_serial, typical=pairs[typical][0], others=others)
+    return Estimate(
+        need, middle, is_serial, is_exact=is_exact, typical=pairs[typical][0], others=others
+    )
 
 
 def _by_peaks(cell: Cell, points: list[tuple[int, int]], chosen: Line | None) -> Estimate:
@@ -119,11 +148,10 @@ def _is_level(low: float, high: float) -> bool:
 
 def estimate(cell: Cell, chosen: Line | None = None) -> Estimate:
     """The process that stands for the cell is `chosen`, or else one with its most common order."""
-    fits = usable_fits(cell)
-    profiles = [trial.profile for trial in fits if trial.profile and trial.profile.recorded.blocks]
-    if profiles and cell.meter == "allocator":
+    if profiles := recorded_profiles(cell):
         return _by_allocations(cell, profiles, chosen)
-    return _by_peaks(cell, [(t.size, peak) for t in fits if (peak := peak_of(cell, t))], chosen)
+    points = [(t.size, peak) for t in usable_fits(cell) if (peak := peak_of(cell, t))]
+    return _by_peaks(cell, points, chosen)
 
 
 def _use(cell: Cell, found: Estimate) -> MemoryUse | None:
@@ -142,11 +170,11 @@ def need_summary(cell: Cell, steps: int | None) -> dict[str, Any]:
     """The cell's fields that its profiles settle. `steps` are the matrix's, if it has any."""
     cell = cell.model_copy(update={"steps": steps or max(peak_step(cell), LEAST_STEPS)})
     found = estimate(cell)
-    fields = {"steps": cell.steps, "need": found.need, "use": _use(cell, found)}
+    fields = {"steps": cell.steps, "need": found.need}
     return fields | {"is_serial": found.is_serial and cell.device == "cpu"}
 
 
-def represented_by(cell: Cell, line: Line) -> dict[str, Any]:
+def represented_by(cell: Cell, line: Line | None) -> dict[str, Any]:
     found = estimate(cell, line)
     return {"need": found.need, "use": _use(cell, found)}
 
@@ -159,13 +187,17 @@ def why_sizeless(cell: Cell) -> str:
     far = min(top[0] / FLAT_RATIO, top[0] - FLAT_DISTANCE)
     small = max((point for point in points if point[0] <= far), default=None)
     found = estimate(cell)
-    # Allocations show a rise that is too slight for the peaks.
-    follows = (
-        found.need and found.typical and found.need.at(top[0]) <= top[1] * (1 + found.need.noise)
-    )
-    if not (found.is_flat or (small and not follows and _is_level(small[1], top[1]))):
-        return ""
     least = small or min(points, default=top)
+    if found.is_flat:  # so that only the order of ops has moved the peak
+        is_level = top[1] <= WIDEST * least[1]
+    elif found.need and found.typical:  # allocations show a rise that is too slight for the peaks
+        is_level = (
+            bool(small) and _is_level(least[1], top[1]) and found.need.at(top[0]) > WIDEST * top[1]
+        )
+    else:
+        is_level = bool(small) and _is_level(least[1], top[1])
+    if not is_level:
+        return ""
     return (
         f"Its memory does not follow {cell.search}: it took no more at {top[0]} than at "
         f"{least[0]}. Check that the model uses {cell.search}, and has that much data. If a sample "

@@ -60,7 +60,7 @@ class StepNeed(Metric):
         return sampling or policy.explaining_trials(group)
 
     def last_fields(self, group: Group) -> list[tuple[Subject, dict[str, Any]]]:
-        return policy.matched_needs(group)
+        return [] if group.subjects[0].model.needs_search else policy.matched_needs(group)
 
     def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
         fields = need_summary(subject.cell, subject.model.steps)

@@ -4,23 +4,31 @@ import math
 from typing import Any
 
 from maxbatch.metrics.base import Attempt, Group, Order, Subject, why_not_comparable
-from maxbatch.metrics.need.estimate import estimate, peak_of, peak_step, represented_by, usable_fits
+from maxbatch.metrics.need.estimate import (
+    SMALL_SIZES,
+    estimate,
+    is_apart,
+    peak_of,
+    peak_step,
+    recorded_profiles,
+    represented_by,
+    usable_fits,
+)
 from maxbatch.metrics.need.verdict import (
     BASELINE_PROCESSES,
     LEAST_EXPLAINED,
-    ROUNDS,
+    LEAST_PROCESSES,
+    MOST_PROCESSES,
     compared_size,
     shift,
 )
-from maxbatch.metrics.size.search import GUIDED_LEAP, Reading, Space, first_fit
+from maxbatch.metrics.size.search import BLIND_LEAP, GUIDED_LEAP, Reading, Space, first_fit
 from maxbatch.profile import peaks
 from maxbatch.results.format import Cell, Line, Outcome, Trial, Verdict
 
-# In steps. Few shapes have these factors, so a block that follows the size is told from the rest.
-SMALL_SIZES = 7, 5, 3
 # The share of the edge that the largest profile must reach, and the share that it aims for.
-# Allocations on a CPU scale exactly. A GPU chooses its kernels by size, and a peak is noisy.
-REACH = {"exact": (1 / GUIDED_LEAP, 1 / 16), "kernels": (1 / 3, 1 / 2), "peaks": (0.55, 0.8)}
+# A model may work in chunks, a GPU also chooses its kernels by size, and a peak is noisy.
+REACH = {"cpu": (1 / 5, 1 / 3), "gpu": (1 / 3, 1 / 2), "peaks": (0.55, 0.8)}
 MOST_SIZES = 10
 
 
@@ -45,48 +53,49 @@ def _attempt(subject: Subject, size: int, seed: int = 0, *, watches: bool = Fals
     return Attempt(size, "profile", seed, hasty, steps=steps, watches=watches, records=records)
 
 
+def _rough_edge(cell: Cell, points: list[tuple[int, int]], top: int, ceiling: float) -> float:
+    """While there is no need to go by."""
+    if cell.search != "batch":
+        return peaks.size_at(cell.budget_bytes, points, linear=False) or BLIND_LEAP * top
+    if len({size for size, _ in points}) != 1:
+        return top * GUIDED_LEAP
+    edge = top * cell.budget_bytes / points[0][1]  # it would be this if no memory were fixed
+    is_roomy = edge >= 1.3 * top and not math.isfinite(ceiling)
+    return max(edge, 2 * BLIND_LEAP * top * is_roomy)
+
+
 def _next_size(subject: Subject, fits: list[Trial], ceiling: float) -> float | None:
     """Towards the edge, until two sizes are well apart and the larger is near enough."""
     cell, model, found = subject.cell, subject.model, estimate(subject.cell)
-    sizes, is_recorded = (
-        {t.size for t in fits},
-        any(t.profile and t.profile.recorded.blocks for t in fits),
-    )
-    top, kind = (
-        max(sizes),
-        ("exact" if cell.device == "cpu" else "kernels") if is_recorded else "peaks",
-    )
+    top, is_recorded = max(trial.size for trial in fits), bool(recorded_profiles(cell))
     points = [(t.size, peak) for t in fits if (peak := peak_of(cell, t))]
-    if not (is_recorded or points) or found.is_flat:
+    if not (is_recorded or points):
         return None
-    if found.need:
-        edge = found.need.edge(cell.budget_bytes)
-    elif cell.search != "batch":
-        edge = peaks.size_at(cell.budget_bytes, points, linear=False) or 4 * top
-    elif len(sizes) == 1 and points:  # the edge would be this if no memory were fixed
-        edge = top * cell.budget_bytes / points[0][1]
-        is_roomy = edge >= 1.3 * top and not math.isfinite(ceiling)  # much of it may be fixed
-        edge = max(edge, 8 * top * is_roomy)
-    else:
-        edge = top * GUIDED_LEAP
-    reach, aim = REACH[kind]
+    if found.is_flat:  # it may round its size up
+        return min(top * GUIDED_LEAP, model.limit) if ceiling == math.inf else None
+    edge = (
+        found.need.edge(cell.budget_bytes)
+        if found.need
+        else _rough_edge(cell, points, top, ceiling)
+    )
     edge = min(edge, ceiling)
+    reach, aim = REACH[cell.device if is_recorded else "peaks"]
     size = min(aim * edge, top * GUIDED_LEAP, model.limit)
     is_near = top >= reach * edge and (found.need or cell.search == "batch")
     if not is_near and size >= top + model.step:
         return size
-    if any(each * (1.01 if is_recorded else peaks.SPREAD) <= top for each in sizes):
+    smallest = min(trial.size for trial in fits)
+    if smallest < top if is_recorded else smallest * peaks.SPREAD <= top:
         return None
-    if is_recorded and 2 * top < min(edge, model.limit):
-        return 2 * top
-    return top / 2 if top > model.step else 2 * top
+    goes_up = top == model.step or (is_recorded and 2 * top < min(edge, model.limit))
+    return 2 * top if goes_up else top / 2
 
 
 def profile_trials(subject: Subject) -> list[Attempt]:
     """Those that a cell's own need takes."""
     cell, model, step = subject.cell, subject.model, subject.model.step
-    done = [t for t in cell.trials_for("profile") if not (t.records and cell.meter == "process")]
-    fits = [trial for trial in usable_fits(cell) if trial in done]
+    done = [t for t in cell.trials_for("profile") if not is_apart(cell, t)]
+    fits = [trial for trial in usable_fits(cell) if not is_apart(cell, trial)]
     failed = [t for t in done if t.outcome is not Outcome.FIT and not is_in_doubt(subject, t)]
     settled = {trial.size for trial in (*fits, *failed)}
     sizes: list[float | None]
@@ -109,7 +118,7 @@ def profile_trials(subject: Subject) -> list[Attempt]:
 
 
 def has_small_samples(cell: Cell) -> bool:
-    return cell.need is not None and cell.need.source == "allocations" and cell.device == "cpu"
+    return cell.device == "cpu" and estimate(cell).is_exact
 
 
 def _samples(subject: Subject, count: int) -> list[Order]:
@@ -123,14 +132,14 @@ def _samples(subject: Subject, count: int) -> list[Order]:
         sizes = [each * cell.step for each in SMALL_SIZES if each * cell.step <= sizes[0]] or sizes
     seeds = [trial.seed or 0 for trial in cell.trials_for("profile")]
     first = max(seeds) + 1
-    last = min(first + count - len(need.processes), 2 * ROUNDS[-1])  # some may fail
+    last = min(first + count - len(need.processes), 2 * MOST_PROCESSES)  # some may fail
     return [(subject, _attempt(subject, sizes[n % len(sizes)], n)) for n in range(first, last)]
 
 
 def first_samples(subject: Subject) -> list[Attempt]:
     """One process may have had a rare order, and a run that is stored can get no more."""
     is_due = subject.cell.need and not subject.cell.need.is_steady
-    return [attempt for _, attempt in _samples(subject, ROUNDS[0])] if is_due else []
+    return [attempt for _, attempt in _samples(subject, LEAST_PROCESSES)] if is_due else []
 
 
 def comparable_pairs(group: Group) -> list[tuple[Subject, Subject]]:
@@ -139,7 +148,7 @@ def comparable_pairs(group: Group) -> list[tuple[Subject, Subject]]:
 
 
 def sampling_trials(group: Group, pairs: list[tuple[Subject, Subject]]) -> list[Order]:
-    """The next round for each pair whose verdict is not clear, and all that a baseline is due."""
+    """One more process a side for each pair whose verdict is not clear, and all that a baseline is due."""
     counts = {each: BASELINE_PROCESSES for each in group.subjects if each.becomes_baseline}
     counts = {s: count for s, count in counts.items() if s.cell.need and not s.cell.need.is_steady}
     for before, after in pairs:
@@ -147,7 +156,7 @@ def sampling_trials(group: Group, pairs: list[tuple[Subject, Subject]]) -> list[
         if moved and moved.verdict is Verdict.INCONCLUSIVE:
             sides = [side for side in (before, after) if not side.is_stored]
             had = min(len(side.cell.need.processes) for side in sides if side.cell.need)
-            due = next((count for count in ROUNDS if count > had), 0)
+            due = min(had + 1, MOST_PROCESSES)
             counts |= {side: max(counts.get(side, 0), due) for side in sides}
     orders = [order for subject, count in counts.items() for order in _samples(subject, count)]
     return sorted(orders, key=lambda order: order[1].seed)  # in turns
@@ -159,7 +168,8 @@ def matched_needs(group: Group) -> list[tuple[Subject, dict[str, Any]]]:
     for pair in comparable_pairs(group):
         if moved := shift(pair[0].cell, pair[1].cell, group.threshold):
             lines = dict(zip(pair, moved.lines, strict=True)) | lines
-    return [(s, represented_by(s.cell, line)) for s, line in lines.items() if not s.is_stored]
+    measured = [each for each in group.subjects if each.cell.need and not each.is_stored]
+    return [(each, represented_by(each.cell, lines.get(each))) for each in measured]
 
 
 def explaining_trials(group: Group) -> list[Order]:

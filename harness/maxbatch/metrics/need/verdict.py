@@ -11,11 +11,12 @@ from maxbatch.profile.growth import explained, growth
 from maxbatch.profile.orders import FARTHEST, TOLERANCES, weighed_changes
 from maxbatch.results.format import Cell, Line, Need, Verdict
 
-# How many processes a side has had at each look at the verdict.
-ROUNDS = 3, 4, 5, 6, 8, 10, 13, 16
-BASELINE_PROCESSES = 8
+# For each side of a comparison.
+LEAST_PROCESSES, BASELINE_PROCESSES, MOST_PROCESSES = 3, 8, 16
 # The doubt that `unchanged` and a change may be left with, and either once the processes are spent.
 DOUBT, DOUBT_OF_A_CHANGE, LAST_DOUBT = 0.002, 0.0007, 0.03
+# A figure is still open with this share of the weight of the likeliest.
+OPEN = 0.05
 # A smaller change in need is not worth explaining.
 LEAST_EXPLAINED = 0.02
 
@@ -57,9 +58,10 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
         weights[verdict_on(change)] += weight
     leaning = max(weights, key=weights.__getitem__)
     doubt = 1 - weights[leaning] / sum(weights.values())
-    likeliest = max(
-        (each for each in weighed if verdict_on(each[0]) is leaning), key=lambda e: e[1]
-    )[0]
+    # Of the figures that the processes leave open, the smallest is the one to publish.
+    fitting = [each for each in weighed if verdict_on(each[0]) is leaning]
+    least = OPEN * max(weight for _, weight in fitting)
+    likeliest = min((change for change, weight in fitting if weight >= least), key=abs)
     changes = [b - a for a in olds for b in news]
     gap = max(min(changes), -max(changes))
     if gap >= FARTHEST:
@@ -75,7 +77,7 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
 
     first, second = min(itertools.product(range(len(olds)), range(len(news))), key=misfit)
     # A stored side gets no more processes.
-    is_spent = (len(news) if stored else min(len(olds), len(news))) >= ROUNDS[-1]
+    is_spent = (len(news) if stored else min(len(olds), len(news))) >= MOST_PROCESSES
     allowed = LAST_DOUBT if is_spent else DOUBT_OF_A_CHANGE if leaning.is_change else DOUBT
     verdict = leaning if doubt <= allowed else Verdict.INCONCLUSIVE
     lines = old.processes[first], new.processes[second]

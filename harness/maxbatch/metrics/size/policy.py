@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from maxbatch.metrics.base import Attempt, Group, Order, Subject, mismatch_reason
 from maxbatch.metrics.need import policy as needs
-from maxbatch.metrics.need.estimate import estimate, peak_of, usable_fits
+from maxbatch.metrics.need.estimate import estimate, is_apart, peak_of, usable_fits
 from maxbatch.metrics.size.search import Reading, Space, bounds, next_size
 from maxbatch.metrics.size.verdict import (
     WITNESS_RUNS,
@@ -65,7 +65,7 @@ def _telling_profiles(subject: Subject) -> list[Trial]:
     cell = subject.cell
     failed = [t for t in cell.trials_for("profile") if t.outcome is not Outcome.FIT and not t.seed]
     failed = [t for t in failed if cell.is_final(t) and not needs.is_in_doubt(subject, t)]
-    return [t for t in (*usable_fits(cell), *failed) if not (t.records and cell.meter == "process")]
+    return [t for t in (*usable_fits(cell), *failed) if not is_apart(cell, t)]
 
 
 def counted_trials(subject: Subject, space: Space) -> dict[int, Trial]:
@@ -133,17 +133,16 @@ def search_trials(subject: Subject, space: Space, asleep: set[Attempt]) -> list[
 
 def _in_doubt(before: Subject, after: Subject, threshold: float) -> Subject | None:
     """The side whose `max` would make or hide a verdict, had it fitted by luck."""
-    if found := claim(before.cell, after.cell, threshold):
-        # A need that agrees was read in other processes, and leaves no room for luck.
-        close = not found.has_need and (found.worse.first_oom or 0) >= CLOSE * (
-            found.better.max or 0
-        )
+    moved = need_shift(before.cell, after.cell, threshold)
+    if moved and moved.leaning.is_change:
+        worse = after if moved.leaning is Verdict.REGRESSION else before
+        if outruns_need(worse.cell, threshold / 2):
+            return worse
+    # A need that agrees was read in other processes, and leaves no room for luck.
+    if (found := claim(before.cell, after.cell, threshold)) and not found.has_need:
+        close = (found.worse.first_oom or 0) >= CLOSE * (found.better.max or 0)
         better = before if found.better is before.cell else after
         return better if close and not found.trials(found.better) else None
-    moved = need_shift(before.cell, after.cell, threshold, stored=before.is_stored, trusting=True)
-    if moved and moved.verdict.is_change:
-        worse = after if moved.verdict is Verdict.REGRESSION else before
-        return worse if outruns_need(worse.cell, threshold) else None
     return None
 
 

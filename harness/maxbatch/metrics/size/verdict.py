@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from maxbatch.metrics.base import STORED_TRIALS_STAND, Finding
 from maxbatch.metrics.need.verdict import Shift, by_need, shift, with_growth
+from maxbatch.profile.orders import WIDEST
 from maxbatch.results.format import Cell, Outcome, Status, Trial, Verdict
 
 WITNESS_RUNS = 3
@@ -44,20 +45,23 @@ def _possible_changes(before: Cell, after: Cell) -> tuple[float, float]:
     return change(highest(before), after.max or 0), change(before.max or 0, highest(after))
 
 
-def outruns_need(cell: Cell, threshold: float) -> bool:
+def outruns_need(cell: Cell, margin: float) -> bool:
     """Whether a size fitted that by the need could not."""
     edges = [line.edge(cell.budget_bytes) for line in cell.need.processes] if cell.need else []
-    return bool(edges) and (cell.max or 0) > max(edges) * (1 + threshold / 2)
+    return bool(edges) and (cell.max or 0) > max(edges) * (1 + margin)
+
+
+def _has_wrong_need(cell: Cell, threshold: float) -> bool:
+    fits = [trial for trial in cell.trials_for("search") if trial.size == cell.max]
+    return outruns_need(cell, threshold / 2 if len(fits) >= WITNESS_RUNS else WIDEST - 1)
 
 
 def need_shift(
-    before: Cell, after: Cell, threshold: float, *, stored: bool = False, trusting: bool = False
+    before: Cell, after: Cell, threshold: float, *, stored: bool = False
 ) -> Shift | None:
     """None where the brackets must decide: one has no upper end, or has proved its need wrong."""
     for cell in (cell for cell in (before, after) if cell.max is not None):
-        fits = [t for t in cell.trials_for("search") if t.size == cell.max]
-        is_wrong = len(fits) >= WITNESS_RUNS and outruns_need(cell, threshold) and not trusting
-        if is_wrong or not (cell.max and cell.first_oom):
+        if _has_wrong_need(cell, threshold) or not (cell.max and cell.first_oom):
             return None
         if cell.need and cell.need.edge(cell.budget_bytes) > FAR_OFF * cell.first_oom:
             return None
@@ -100,7 +104,9 @@ def leaves_doubt(before: Cell, after: Cell, threshold: float) -> bool:
 
 
 def judge_size(before: Cell, after: Cell, threshold: float, *, stored: bool = False) -> Finding:
-    return with_growth(_judge(before, after, threshold, stored=stored), before, after, threshold)
+    finding = _judge(before, after, threshold, stored=stored)
+    is_wrong = any(_has_wrong_need(cell, threshold) for cell in (before, after))
+    return finding if is_wrong else with_growth(finding, before, after, threshold)
 
 
 def _judge(before: Cell, after: Cell, threshold: float, *, stored: bool) -> Finding:
