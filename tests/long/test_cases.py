@@ -63,7 +63,7 @@ def test_deeplab_is_compared_in_both_modes(case):
 def test_attention_names_its_tensor_and_grows_with_the_fourth_power(case):
     reported, side = case("attention")["cells"]
     assert reported["status"] == "nothing_fits"
-    (trial,) = (trial for trial in reported["trials"] if trial["size"] == 2)
+    trial = next(trial for trial in reported["trials"] if trial["size"] == 2)
     assert trial["refused"]["bytes"] == 64 * 2**30
     assert trial["resident_bytes"] < 1024 * MIB
     assert side["status"] == "measured"

@@ -148,7 +148,7 @@ def comparable_pairs(group: Group) -> list[tuple[Subject, Subject]]:
 
 
 def sampling_trials(group: Group, pairs: list[tuple[Subject, Subject]]) -> list[Order]:
-    """One more process a side for each pair whose verdict is not clear, and all that a baseline is due."""
+    """One more process a side for each unclear verdict, and all that a baseline is due."""
     counts = {each: BASELINE_PROCESSES for each in group.subjects if each.becomes_baseline}
     counts = {s: count for s, count in counts.items() if s.cell.need and not s.cell.need.is_steady}
     for before, after in pairs:
