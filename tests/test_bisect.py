@@ -285,6 +285,15 @@ def test_other_metrics_are_bisected_too(work, metric, step, variables):
     assert re.search(rf"caused the regression in the (step )?{metric} of m", work.output)
 
 
+@pytest.mark.parametrize("metric", ["max", "need"])
+def test_a_loss_that_leaves_the_batch_the_same_is_bisected(work, index, metric):
+    publish(index, [13, 13, 15, 15])
+    matrix(work, "{old: {packages: {lib: 1.0.0}}, new: {packages: {lib: 1.3.0}}}")
+    results = bisect(work, "--from", "old", "--to", "new", "--metric", metric)
+    assert changes(results) == [[("lib", "1.1.0", "1.2.0")]]
+    assert "caused the regression in the memory need of m (+15%)" in work.output
+
+
 def test_the_rest_is_held_unless_it_has_to_move(work, index):
     for version, day in [("1.0.0", "2023-01-01"), ("2.0.0", "2024-01-02"), ("3.0.0", "2024-06-01")]:
         index.publish("held", version, day)

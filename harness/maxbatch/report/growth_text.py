@@ -38,7 +38,7 @@ def _cause(entry: Growth) -> str:
         verb = "hold" if entry.how == "held_longer" else "keep"
         return f"{entry.layers} {entry.name} layers {verb} {_kept(entry, what, op)}"
     if entry.how == "new" and entry.more_tensors == max(entry.layers, 1):
-        return f"{owner} keeps one more tensor among its {what}{op}"
+        return f"{owner} keeps one more {what.removesuffix('s')}{op}"
     return f"{owner} {'holds' if entry.how == 'held_longer' else 'keeps'} {_kept(entry, what, op)}"
 
 

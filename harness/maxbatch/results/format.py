@@ -322,7 +322,7 @@ class Cell(Record):
     need: Need | None = None
     use: MemoryUse | None = None
     steps: int = LEAST_STEPS
-    is_serial: bool = False  # nothing could free memory while a request waits, so none waited
+    is_serial: bool = False  # nothing could free memory while a request waits, so none need wait
     measure: list[MetricName] = []
     require: int | None = None
     timeout: float

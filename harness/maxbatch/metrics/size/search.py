@@ -195,7 +195,8 @@ def _fill_curve(readings: Sequence[Reading], space: Space, low: int) -> int | No
 def first_fit(readings: Sequence[Reading], space: Space) -> int | None:
     """Look for any size that fits. Two comes first, since batch norm may refuse one."""
     tried = {reading.size for reading in readings}
-    if any(reading.failed_at_import for reading in readings):
+    is_hopeless = any((each.size, each.outcome) == (space.step, Outcome.OOM) for each in readings)
+    if is_hopeless or any(reading.failed_at_import for reading in readings):
         return None
     for size in (min(2 * space.step, space.top), space.step):
         if size not in tried:
