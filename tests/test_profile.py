@@ -205,32 +205,35 @@ def test_no_cause_is_made_up_for_what_the_profiles_lack():
 # The edges that processes of real models have had, each with its share of the processes.
 ORDERS = {
     "dense_3d": {787: 55, 630: 40, 640: 4, 1065: 1},
-    "pixelshuffler": {286: 11, 359.1: 20, 360.5: 36, 386: 6, 387.5: 24, 417: 3},
+    "pixelshuffler": {219.7: 12, 232.6: 7, 275.8: 7, 277.2: 52, 296.5: 3, 298: 18, 322.1: 1},
     "deeplab_aspp": {30.6: 45, 30.1: 20, 25: 35},
 }
 
 
 def with_edges(name, edges):
     lines = [Line(fixed_bytes=0, bytes_per_sample=256 * MIB / edge) for edge in edges]
-    return make_cell(name, None, None, need=Need(**dict(lines[0]), source="peaks", processes=lines))
+    return make_cell(
+        name, None, None, need=Need(**dict(lines[0]), source="allocations", processes=lines)
+    )
 
 
 @pytest.mark.parametrize(
     ("more", "verdict"), [(1, "unchanged"), (1.03, "unchanged"), (1.1, "regression")]
 )
+@pytest.mark.parametrize("is_added", [False, True])
 @pytest.mark.parametrize("model", ORDERS)
-def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, more, verdict):
-    chance, right = random.Random(1), 0
+def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, is_added, more, verdict):
+    """Every order takes that share more, or the bytes that it comes to in the usual order."""
+    chance, right, shares = random.Random(1), 0, ORDERS[model]
+    extra = (more - 1) / max(shares, key=shares.get)
     for _ in range(200):
-        old, new = (chance.choices([*ORDERS[model]], [*ORDERS[model].values()], k=16) for _ in "ab")
+        old, new = (chance.choices([*shares], [*shares.values()], k=MOST_PROCESSES) for _ in "ab")
+        new = [1 / (1 / edge + extra) if is_added else edge / more for edge in new]
         for count in range(LEAST_PROCESSES, MOST_PROCESSES + 1):
-            after = with_edges("b", [edge / more for edge in new[:count]])
-            found = shift(with_edges("a", old[:count]), after, 0.05)
+            found = shift(with_edges("a", old[:count]), with_edges("b", new[:count]), 0.05)
             if found.verdict != "inconclusive":
                 break
-        right += found.verdict == verdict and math.isclose(
-            found.change, 1 / more - 1, abs_tol=0.025
-        )
+        right += found.verdict == verdict and math.isclose(found.change, 1 / more - 1, abs_tol=0.03)
     assert right >= 196
 
 

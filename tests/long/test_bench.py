@@ -218,7 +218,7 @@ def test_twenty_comparisons_with_10_percent_more_memory_a_sample(tf_work, model)
         write(tf_work, {f"m{n}": ENTRIES[model] | {"measure": "need"} for n in range(3)})
         tf_work.run("sweep", "m.yaml", "--out", "first")
         lines = [p for cell in tf_work.results("first")["cells"] for p in cell["need"]["processes"]]
-        extra = statistics.mode(line["bytes_per_sample"] for line in lines) // 10
+        extra = statistics.median_low(line["bytes_per_sample"] for line in lines) // 10
         params = MODELS[model][0] | {"extra": [0, extra], "file": str(ROOT / f"models/{model}.py")}
         tf_work.write("m.py", HEAVIER)
         entry = ENTRIES[model] | {"use": "m.py", "params": params, "compare": "extra"}

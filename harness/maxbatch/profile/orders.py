@@ -5,6 +5,7 @@ much when one process falls the other way. A change moves all the orders togethe
 believe is the one that lines up the two sides' orders. All figures here are logarithms of edges.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -52,24 +53,39 @@ def _support(old: list[Order], new: list[Order], change: float, tolerance: float
     return support
 
 
-def weighed_changes(
-    before: Sequence[float], after: Sequence[float], odds_of_none: float
+def _alignments(
+    old: list[Order], new: list[Order], tolerance: float
 ) -> Iterator[tuple[float, float]]:
-    """Each change that might be the true one, with its weight. Together they weigh more than 1.
+    """Each shift that lines up any two orders, with its weight."""
+    seen: list[float] = []
+    pairs = sorted(
+        itertools.product(old, new), key=lambda p: -len(p[0].members) * len(p[1].members)
+    )
+    for change in (b.edge - a.edge for a, b in pairs):
+        if all(abs(change - other) > tolerance for other in seen):
+            seen.append(change)
+            yield change, _support(old, new, change, tolerance) * 2 * tolerance / FARTHEST
+
+
+def weighed_changes(
+    before: Sequence[float], after: Sequence[float], odds_of_none: float, *, is_exact: bool
+) -> Iterator[tuple[float, float]]:
+    """Each change that might be the true one, with its weight.
 
     `odds_of_none` are those of no change at all against some change, before any process has run.
     """
-    middle = statistics.median(after) - statistics.median(before)
-    for tolerance in TOLERANCES:
-        old, new, seen = orders(before, tolerance), orders(after, tolerance), list[float]()
-        pairs = sorted(
-            ((a, b) for a in old for b in new), key=lambda p: -len(p[0].members) * len(p[1].members)
-        )
-        for change in (b.edge - a.edge for a, b in pairs):
-            if all(abs(change - other) > tolerance for other in seen):
-                seen.append(change)
-                yield change, _support(old, new, change, tolerance) * 2 * tolerance / FARTHEST
+    middle, centre = statistics.median(after) - statistics.median(before), before[usual(before)]
+    for tolerance in TOLERANCES[:1] if is_exact else TOLERANCES:
+        # Larger tensors take the same share more in every order.
+        old, new = orders(before, tolerance), orders(after, tolerance)
+        yield from ((change, weight / 2) for change, weight in _alignments(old, new, tolerance))
         if abs(middle) < FARTHEST:
             yield 0, _support(old, new, 0, tolerance) * odds_of_none
+        # One more tensor takes the same bytes more in every order.
+        old, new = (
+            orders([-math.exp(centre - e) for e in side], tolerance) for side in (before, after)
+        )
+        added = _alignments(old, new, tolerance)
+        yield from ((-math.log1p(-less), weight / 2) for less, weight in added if less < 1)
     # Or no order has yet been seen on both sides.
     yield from ((middle + FARTHEST * (tenth - 4.5) / 10, 0.1) for tenth in range(10))

@@ -12,7 +12,7 @@ from maxbatch.profile.orders import FARTHEST, TOLERANCES, weighed_changes
 from maxbatch.results.format import Cell, Line, Need, Verdict
 
 # For each side of a comparison.
-LEAST_PROCESSES, BASELINE_PROCESSES, MOST_PROCESSES = 3, 8, 16
+LEAST_PROCESSES, BASELINE_PROCESSES, MOST_PROCESSES = 3, 8, 20
 # The doubt that `unchanged` and a change may be left with, and either once the processes are spent.
 DOUBT, DOUBT_OF_A_CHANGE, LAST_DOUBT = 0.002, 0.0007, 0.03
 # A figure is still open with this share of the weight of the likeliest.
@@ -53,7 +53,8 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
         return Verdict.REGRESSION if change < 0 else Verdict.IMPROVEMENT
 
     odds = 1 if _asks_the_same(old, new, old.edge(before.budget_bytes), threshold) else 0.05
-    weighed, weights = list(weighed_changes(olds, news, odds)), defaultdict[Verdict, float](float)
+    weighed = list(weighed_changes(olds, news, odds, is_exact=old.source == "allocations"))
+    weights: dict[Verdict, float] = defaultdict(float)
     for change, weight in weighed:
         weights[verdict_on(change)] += weight
     leaning = max(weights, key=weights.__getitem__)
