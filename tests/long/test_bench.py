@@ -77,8 +77,9 @@ def peer(work, matrix, *, one_process):
                     processes.append(stack.enter_context(started))
                     stack.callback(started.kill)
                 processes[-1].stdin.write(b"%d\n" % size)
-                outcomes.append(processes[-1].stdout.readline() == b"fit\n")
-                if not one_process:
+                answer = processes[-1].stdout.readline()
+                outcomes.append(answer == b"fit\n")
+                if not (one_process and answer):  # oneDNN can crash where it is refused memory
                     processes[-1].kill()
                     processes[-1].wait()
                 return outcomes[-1]
