@@ -102,7 +102,7 @@ def test_ten_times_the_ops_take_ten_times_the_time_and_memory(tf_work, eager):
         model = {"use": "m.py", "measure": ["need"], "params": {"depth": depth, "eager": eager}}
         matrix = {
             "device": "cpu",
-            "memory": "8MiB" if depth == 100 else "80MiB",
+            "memory": "16MiB" if depth == 100 else "160MiB",
             "models": {"m": model},
         }
         tf_work.write(
