@@ -96,10 +96,11 @@ MEASURED = (
 
 @pytest.mark.parametrize("eager", [0, 1])
 def test_ten_times_the_ops_take_ten_times_the_time_and_memory(tf_work, eager):
+    """TensorFlow's own first step of a graph grows faster than that, with or without a profile."""
     tf_work.write("m.py", f"import sys; sys.setrecursionlimit(10**5)\n{DEEP}")
     found = {}
     for depth in (100, 1000):
-        model = {"use": "m.py", "measure": ["need"], "params": {"depth": depth, "eager": eager}}
+        model = {"use": "m.py", "limit": 8, "params": {"depth": depth, "eager": eager}}
         matrix = {
             "device": "cpu",
             "memory": "16MiB" if depth == 100 else "160MiB",
@@ -114,10 +115,11 @@ def test_ten_times_the_ops_take_ten_times_the_time_and_memory(tf_work, eager):
         )
         (cell,) = tf_work.results(out)["cells"]
         first = next(trial for trial in cell["trials"] if trial["size"] == 2)
-        assert cell["need"]["source"] == "allocations"
+        assert (first["records"], cell["trials"][-1]["records"]) == (True, False)
         found[depth] = {
             "seconds of the command": time.monotonic() - began,
             "seconds of a profile": first["seconds"],
+            "seconds of a plain trial": cell["trials"][-1]["seconds"],
             "MiB of a profile's process": first["resident_bytes"] / MIB,
             "MiB of maxbatch's process": int(printed.split()[-1]) / 1024,
             "MiB of the journal": (tf_work.folder / out / ".private/journal.jsonl").stat().st_size
@@ -125,4 +127,7 @@ def test_ten_times_the_ops_take_ten_times_the_time_and_memory(tf_work, eager):
         }
     for name, small in found[100].items():
         print(f"{name}: {small:.1f} -> {found[1000][name]:.1f}")
-    assert all(found[1000][name] <= 12 * small for name, small in found[100].items())
+    ratios = {name: found[1000][name] / small for name, small in found[100].items()}
+    plain = ratios.pop("seconds of a plain trial")
+    for name, ratio in ratios.items():
+        assert ratio <= 1.2 * max(10, plain * (not eager and name.startswith("seconds")))
