@@ -13,6 +13,8 @@ from maxbatch.results.format import Cell, Line, Need, Verdict
 
 # For each side of a comparison.
 LEAST_PROCESSES, BASELINE_PROCESSES, MOST_PROCESSES = 3, 8, 20
+# In fewer, two orders that are nearly one can line up with two others by chance.
+PROCESSES_OF_A_CHANGE = 5
 # The doubt that `unchanged` and a change may be left with, and either once the processes are spent.
 DOUBT, DOUBT_OF_A_CHANGE, LAST_DOUBT = 0.002, 0.0007, 0.03
 # A figure is still open with this share of the weight of the likeliest.
@@ -78,9 +80,11 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
 
     first, second = min(itertools.product(range(len(olds)), range(len(news))), key=misfit)
     # A stored side gets no more processes.
-    is_spent = (len(news) if stored else min(len(olds), len(news))) >= MOST_PROCESSES
+    count = len(news) if stored else min(len(olds), len(news))
+    is_spent = count >= MOST_PROCESSES
     allowed = LAST_DOUBT if is_spent else DOUBT_OF_A_CHANGE if leaning.is_change else DOUBT
-    verdict = leaning if doubt <= allowed else Verdict.INCONCLUSIVE
+    is_early = leaning.is_change and count < PROCESSES_OF_A_CHANGE and gap < FARTHEST
+    verdict = leaning if doubt <= allowed and not is_early else Verdict.INCONCLUSIVE
     lines = old.processes[first], new.processes[second]
     return Shift(math.expm1(news[second] - olds[first]), leaning, verdict, gap > 0, lines)
 
