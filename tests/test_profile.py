@@ -193,6 +193,16 @@ def test_outputs_that_are_held_longer_are_told_from_new_ones():
     assert share == 1
 
 
+def test_a_peak_that_only_falls_at_another_moment_is_not_taken_for_the_cause():
+    def step(forward, backward, **change):
+        going = tensor("wide", "Pad", 410, 420, each=forward * MIB)
+        coming = tensor("wide", "Back", 430, 440, each=backward * MIB, phase="gradient")
+        return [*network(**change), going, coming]
+
+    rows, share = grown(step(20, 21), step(21, 20, more=[ONE_MORE]))
+    assert ([row[0] for row in rows], share) == (["batch_normalization"], 1)
+
+
 def test_no_cause_is_made_up_for_what_the_profiles_lack():
     uses = [
         memory_use(record(7, t), record(2, t), "cpu", 10)

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from maxbatch.results.format import Growth, GrowthKind, MemoryUse, Part, Role
 
 LAYERS_OUTPUTS, NO_LAYER = "the layers' outputs", "outside any layer"
+MOVED_PEAK = "what is alive where the peak falls"
 # One layer speaks for its kind when it has this share of the kind's change.
 MOST = 0.8
 # Outputs of so many kinds of layer that are all held longer are one finding.
 MANY_KINDS = 3
+# The peak has moved where what is freed sooner makes up for this share of what is held longer.
+MADE_UP = 0.25
 LEAST_SHARE, MOST_ENTRIES = 0.02, 8
 
 
@@ -99,13 +102,13 @@ def _least_named(side: _Side, size: int) -> int:
     return min(named or [_bytes(side.of(""), size) // max(_tensors(side.of("")), 1)])
 
 
-def _together(entries: list[Growth]) -> Growth:
+def _together(entries: list[Growth], name: str) -> Growth:
     largest = max(entries, key=lambda each: abs(each.difference))
     totals = {
-        name: sum(getattr(each, name) for each in entries)
-        for name in ("before_bytes", "after_bytes", "layers", "more_tensors")
+        field: sum(getattr(each, field) for each in entries)
+        for field in ("before_bytes", "after_bytes", "layers", "more_tensors")
     }
-    return largest.model_copy(update=totals | {"name": LAYERS_OUTPUTS, "kind": "", "op": ""})
+    return largest.model_copy(update=totals | {"name": name, "kind": "", "op": ""})
 
 
 def growth(before: MemoryUse, after: MemoryUse, size: int, change: float) -> list[Growth]:
@@ -116,13 +119,18 @@ def growth(before: MemoryUse, after: MemoryUse, size: int, change: float) -> lis
         for key in sorted({*old, *new})
         if _bytes(old[key].at_peak, size) != _bytes(new[key].at_peak, size)
     ]
+    # Two peaks at different moments hold different tensors, which is the cause of nothing.
+    timed = [each for each in entries if each.how == "held_longer"]
+    more, less = (sum(max(sign * each.difference, 0) for each in timed) for sign in (1, -1))
+    if min(more, less) > MADE_UP * max(more, less):
+        entries = [_together(timed, MOVED_PEAK), *(each for each in entries if each not in timed)]
     held = [
         each
         for each in entries
         if (each.how, each.role) == ("held_longer", "activations") and each.difference * change > 0
     ]
     if sum(each.difference / change >= LEAST_SHARE for each in held) >= MANY_KINDS:
-        entries = [_together(held), *(each for each in entries if each not in held)]
+        entries = [_together(held, LAYERS_OUTPUTS), *(each for each in entries if each not in held)]
     entries = [each for each in entries if abs(each.difference) >= LEAST_SHARE * abs(change)]
     return sorted(entries, key=lambda each: -abs(each.difference))[:MOST_ENTRIES]
 

@@ -1,6 +1,6 @@
 """Why the need changed, in words."""
 
-from maxbatch.profile.growth import LAYERS_OUTPUTS
+from maxbatch.profile.growth import LAYERS_OUTPUTS, MOVED_PEAK
 from maxbatch.results.format import Cell, Comparison, Growth
 from maxbatch.units import show_bytes, show_change
 
@@ -20,11 +20,15 @@ _LEAST_SHARE = 0.25
 
 
 def what_changed(entry: Growth) -> str:
+    if entry.name == MOVED_PEAK:
+        return "another moment of the step"
     return _HOW[entry.how][entry.difference < 0].format(_NOUNS.get(entry.role, entry.role))
 
 
 def _cause(entry: Growth) -> str:
     """Said of the side that has more."""
+    if entry.name == MOVED_PEAK:
+        return "the peak falls at another moment of the step, when more is alive"
     if entry.name == LAYERS_OUTPUTS:
         return f"{LAYERS_OUTPUTS} are held longer"
     what, op = _NOUNS.get(entry.role, entry.role), f" ({entry.op})" if entry.op else ""
