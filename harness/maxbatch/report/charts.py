@@ -131,12 +131,8 @@ def memory_over_step(comparison: Comparison, before: Cell, after: Cell) -> Figur
         for curve in (each for each in cell.use.curves if not each.kind or each.kind in kinds):
             pairs = zip(curve.fixed_bytes, curve.growing_bytes, strict=True)
             levels = [(fixed + growing * share) / MIB for fixed, growing in pairs]
-            # A level holds until the next one, as memory does between two requests.
-            points = [
-                (100 * (number + end) / len(levels), level)
-                for number, level in enumerate(levels)
-                for end in (0, 1)
-            ]
+            width = 100 / max(len(levels) - 1, 1)
+            points = [(number * width, level) for number, level in enumerate(levels)]
             if curve.kind:
                 series.append(([(0, 0), *points, (100, 0)], f"part {colour(index)}", _LINE))
             else:
