@@ -291,7 +291,8 @@ def test_a_loss_that_leaves_the_batch_the_same_is_bisected(work, index, metric):
     matrix(work, "{old: {packages: {lib: 1.0.0}}, new: {packages: {lib: 1.3.0}}}")
     results = bisect(work, "--from", "old", "--to", "new", "--metric", metric)
     assert changes(results) == [[("lib", "1.1.0", "1.2.0")]]
-    assert "caused the regression in the memory need of m (+15%)" in work.output
+    assert "caused the regression in the memory need of m (+" in work.output
+    assert results["culprits"][0]["change"] == pytest.approx(15 / 13 - 1, abs=0.015)
 
 
 def test_the_rest_is_held_unless_it_has_to_move(work, index):

@@ -115,7 +115,7 @@ def test_the_threshold_applies_to_memory_where_it_grows_as_a_power():
 def with_need(name, largest, edge):
     line = Line(fixed_bytes=0, bytes_per_sample=256 * MIB / edge)
     need = Need(**dict(line), source="allocations", processes=[line] * 6)
-    return make_cell(name, largest, largest + 1, need=need)
+    return make_cell(name, largest, largest + 1, need=need, measure=["max"])
 
 
 @pytest.mark.parametrize(

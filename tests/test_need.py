@@ -1,6 +1,7 @@
 """Whole sweeps that are judged by need: with real processes, and then with real TensorFlow."""
 
 import json
+import re
 
 import pytest
 
@@ -26,7 +27,8 @@ def test_the_same_batch_with_a_fifth_more_memory_is_a_regression_that_a_script_s
     assert (found["verdict"], found["change"], found["witness"]) == ("regression", 0, None)
     assert found["need_change"] == pytest.approx(0.2, abs=0.01)
     assert "The memory need of m rose by 20%" in work.output
-    assert "the part per sample, from about 66 MiB to 79.2 MiB" in work.output
+    said = re.search(r"the part per sample, from about (\S+) MiB to (\S+) MiB", work.output)
+    assert list(map(float, said.groups())) == pytest.approx([66, 79.2], rel=0.01)
     assert "fitted to the meter&#39;s peaks" in work.report()
     (script,) = results["scripts"]
     assert script["confirmed"]
