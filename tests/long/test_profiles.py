@@ -127,7 +127,5 @@ def test_ten_times_the_ops_take_ten_times_the_time_and_memory(tf_work, eager):
         }
     for name, small in found[100].items():
         print(f"{name}: {small:.1f} -> {found[1000][name]:.1f}")
-    ratios = {name: found[1000][name] / small for name, small in found[100].items()}
-    plain = ratios.pop("seconds of a plain trial")
-    for name, ratio in ratios.items():
-        assert ratio <= 1.2 * max(10, plain * (not eager and name.startswith("seconds")))
+    del found[100]["seconds of a plain trial"]  # it is printed only to compare with
+    assert all(found[1000][name] <= 12 * small for name, small in found[100].items())
