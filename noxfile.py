@@ -9,6 +9,7 @@
 #   "packaging>=24",
 #   "pip>=24",
 #   "platformdirs>=4",
+#   "poetry-core>=2",
 #   "psutil>=6",
 #   "py-rattler>=0.30",
 #   "pydantic>=2.11",
@@ -181,7 +182,9 @@ def gpu_kit(session: nox.Session) -> None:
     """Fetch the wheels that tests/gpu/offline needs, for the Python given. Default: 3.12."""
     needed = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
     # Left out: what only installs need, and what a machine with a framework already has.
-    needed = [each for each in needed if not each.startswith(("uv", "py-rattler", "unearth"))]
+    needed = [
+        each for each in needed if not each.startswith(("uv", "py-rattler", "unearth", "poetry"))
+    ]
     shutil.rmtree("dist/gpu-kit", ignore_errors=True)
     fetch = ["pip", "download", "--quiet", "--only-binary=:all:", "--dest=dist/gpu-kit"]
     fetch += [f"--python-version={session.posargs[0] if session.posargs else '3.12'}"]

@@ -30,7 +30,7 @@ class Publisher:
 
     def exporter(self) -> Exporter:
         run, matrix = self.engine.run, self.engine.environments.matrix
-        if self.with_source and (place := find_secret(matrix, run)):
+        if self.with_source and (place := find_secret(matrix, run, self._users_files())):
             self.with_source = False
             run.notes.append(
                 f"None of your own text is published, since {place} looks like a secret. Move it "
@@ -38,6 +38,10 @@ class Publisher:
                 "'# pragma: allowlist secret'."
             )
         return Exporter(matrix, with_source=self.with_source)
+
+    def _users_files(self) -> Iterator[tuple[str, str]]:
+        for place in self.engine.places.values():
+            yield from place.carried(self.engine.environments.matrix.folder).texts.items()
 
     @contextlib.contextmanager
     def at_end(self) -> Iterator[None]:

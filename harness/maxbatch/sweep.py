@@ -80,12 +80,12 @@ def _read_baselines(options: SweepOptions) -> Baselines | None:
 
 
 def _baseline(engine: Engine, spec: CellSpec, run: str, cell: Cell) -> Baseline:
-    """Where the packages are today's, only the variables and switches are those of that run."""
+    """Where the packages are today's, only its variables, switches and ref are that run's."""
     pool, today, name = engine.environments, spec.environment, f"{cell.environment_key}@{run}"
     record = engine.run.environment_of(cell, run)
     changes = differences(record, Exporter(pool.matrix).export(pool.records[today.name]))
     try:
-        if all(change.kind in ("variable", "switch") for change in changes):
+        if all(change.kind in ("variable", "switch", "code") for change in changes):
             unlocked = record.model_copy(update={"lock": ""})
             then = with_packages_of(today, spec_from_record(name, unlocked, pool.matrix, today))
         else:

@@ -43,6 +43,7 @@ def command(typed: str, as_json: bool) -> None:
         settings.update(settings.pop("packages") | settings.pop("env"))
         words = ", ".join(f"{key} {value}" for key, value in settings.items() if value is not None)
         lines.append(f"  {name}{' (baseline)' if name == matrix.baseline else ''}: {words}")
+    lines += [f"The batch of {use} is {place}." for use, place in matrix.batch_places.items()]
     lines.append(f"Cells ({len(matrix.cells)})")
     lines += [f"  {cell.model.name} in {cell.environment.name}" for cell in matrix.cells]
     click.echo("\n".join(lines))
@@ -64,11 +65,16 @@ def _settings(spec: EnvironmentSpec) -> dict[str, Any]:
     return {
         "tensorflow": pins.pop("tensorflow", None),
         "keras": pins.pop("keras", None),
+        **{name: pins.pop(name) for name in ("torch", "jax") if name in pins},
+        **({"commit": spec.checkout.commit} if spec.checkout else {}),
         "python": wanted_python(spec),
         **{key: getattr(spec, key) for key in ("backend", "cuda", "cudnn")},
         **spec.switches,
         "as_of": spec.as_of,
-        **{key: (path := getattr(spec, key)) and str(path) for key in _FILES},
+        **{
+            key: (path := getattr(spec.at(None) if spec.checkout else spec, key)) and str(path)
+            for key in _FILES
+        },
         "packages": pins,
         "env": _shown("", spec.variables),
     }

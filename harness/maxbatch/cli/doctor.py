@@ -52,7 +52,7 @@ def command() -> None:
     if free < _ENOUGH_DISK["gpu" if cards else "cpu"]:
         click.echo("  That is too little. Run 'maxbatch env prune', or set MAXBATCH_CACHE.")
     if not shutil.which("git"):
-        click.echo("git: not found. Install it for git+URL sources and 'bisect --git'.")
+        click.echo("git: not found. Install it for refs, git+URL sources and 'bisect --git'.")
 
 
 def _show_card(card: Card) -> None:

@@ -16,6 +16,7 @@ from maxbatch.environments import cache, resolution_cache
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.ensure import ensure_environment
 from maxbatch.environments.libraries import COMPILED_PTX
+from maxbatch.matrix.refs import prune_checkouts
 from maxbatch.matrix.specs import choose
 from maxbatch.publish.scan import safe_to_show
 from maxbatch.report import labels
@@ -44,7 +45,7 @@ def build(typed: str | None, names: tuple[str, ...], kind: DeviceKind | None) ->
             spec = matrix.environments[name]
             try:
                 with ensure_environment(matrix, spec, device, now, card) as installed:
-                    for note in installed.cuda.notes:
+                    for note in (*installed.notes, *installed.cuda.notes):
                         progress.say(f"{name}: {note}")
                     progress.finish(name, f"ready: {installed.python}")
             except UnavailableError as error:
@@ -78,6 +79,7 @@ def prune(days: int, everything: bool) -> None:
     entries = cache.entries()
     due = [each for each in entries if not each.complete or each.last_used <= oldest]
     removed = sum(cache.remove(each.folder.name) for each in due)
+    prune_checkouts(oldest.timestamp())
     if everything:
         resolution_cache.forget_all()
         forget_clones()

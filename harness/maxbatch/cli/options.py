@@ -1,7 +1,7 @@
 """The options that several commands take, and the matrix that they choose."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,8 @@ from maxbatch.device.pool import WAIT_SECONDS
 from maxbatch.engine.start import RunOptions
 from maxbatch.environments.compatibility import matrix_for
 from maxbatch.errors import UserError
-from maxbatch.matrix.load import find_matrix, load_matrix, quick_matrix
+from maxbatch.matrix.load import find_matrix, load_matrix
+from maxbatch.matrix.quick import SUFFIXES, QuickOptions, quick_matrix
 from maxbatch.matrix.specs import Matrix
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -36,19 +37,27 @@ def default_matrix() -> Path:
 
 
 class MatrixChoice(NamedTuple):
-    """A matrix by name, or a MODEL.py with the options that stand in for one."""
+    """A matrix by name, or a model's file with the options that stand in for one."""
 
     typed: str | None = None
-    tensorflow: Sequence[str] = ()
-    memory: str | None = None
-    packages: Sequence[str] = ()
+    quick: QuickOptions = QuickOptions()
+
+    @classmethod
+    def taken_from(cls, given: dict[str, Any]) -> "MatrixChoice":
+        fields = {name: value for name in QuickOptions._fields if (value := given.pop(name))}
+        return cls(given.pop("typed"), QuickOptions(**fields))
 
     def load(self, say: Callable[[str], None]) -> Matrix:
-        if self.typed and self.typed.endswith(".py"):
-            return quick_matrix(Path(self.typed), self.tensorflow, self.memory, self.packages)
-        if self.tensorflow or self.memory or self.packages:
-            flags = "--tensorflow, --memory and --with"
-            raise UserError(f"{flags} go with a MODEL.py. A matrix has its own.")
+        matrix = self._load(say)
+        for use, place in matrix.batch_places.items():
+            say(f"The batch of {Path(use).name} is {place}.")
+        return matrix
+
+    def _load(self, say: Callable[[str], None]) -> Matrix:
+        if self.typed and self.typed.endswith(SUFFIXES):
+            return quick_matrix(Path(self.typed), self.quick)
+        if flag := next(self.quick.arguments(), "").partition("=")[0]:
+            raise UserError(f"{flag} goes with a MODEL.py or a notebook. A matrix has its own.")
         if self.typed is not None:
             return load_matrix(find_matrix(self.typed))
         path = default_matrix()
@@ -58,9 +67,7 @@ class MatrixChoice(NamedTuple):
 
     def arguments(self, matrix: Matrix) -> list[str]:
         """Those that choose the same matrix again."""
-        given = [("--tensorflow", each) for each in self.tensorflow]
-        given += [("--memory", self.memory or ""), *(("--with", each) for each in self.packages)]
-        return [self.typed or matrix.path.stem, *(w for pair in given if pair[1] for w in pair)]
+        return [self.typed or matrix.path.stem, *self.quick.arguments()]
 
 
 def measuring_options(command: Callable[..., int]) -> Callable[..., int]:
@@ -83,11 +90,19 @@ def measuring_options(command: Callable[..., int]) -> Callable[..., int]:
         help="Also publish your model's source, arguments, text values and logs, once scanned.",
     )
     @repeatable("--tensorflow", "tensorflow", "A,B", "With MODEL.py: the versions to compare.")
+    @repeatable("--torch", "torch", "A,B", "The same for PyTorch.")
+    @repeatable("--jax", "jax", "A,B", "The same for JAX.")
+    @repeatable("--requirements", "requirements", "A,B", "The same for dependency files.")
+    @repeatable("--refs", "refs", "A,B", "The same for git refs. A dot is the working tree.")
+    @click.option(
+        "--batch-name", metavar="NAME", help="With a script: its batch's option or constant."
+    )
+    @click.option("--args", metavar="TEXT", help="With a script: its other arguments.")
     @click.option("--memory", metavar="SIZE", help="With MODEL.py: the budget.")
     @repeatable("--with", "packages", "REQUIREMENT", "With MODEL.py: a package that it needs.")
     @functools.wraps(command)
     def bundled(**given: Any) -> int:
-        choice = MatrixChoice(*map(given.pop, MatrixChoice._fields))
+        choice = MatrixChoice.taken_from(given)
         options = RunOptions(**{n: given.pop(n) for n in ("out", "jobs", "wait", "with_source")})
         return command(choice, options, **given)
 

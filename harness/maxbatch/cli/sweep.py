@@ -54,6 +54,6 @@ def environment_names(arguments: list[str], folder: Path) -> list[str]:
     # The sweep meets any error again, and gives it its own exit code, where nox would give 1.
     with contextlib.suppress(Exception), contextlib.chdir(folder):
         given = command.make_context("sweep", arguments, resilient_parsing=True).params
-        choice = MatrixChoice(**{name: given[name] for name in MatrixChoice._fields if given[name]})
+        choice = MatrixChoice.taken_from(given)
         return list(choice.load(lambda _: None).environments)
     return []

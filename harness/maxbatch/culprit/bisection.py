@@ -7,9 +7,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from maxbatch.culprit import Question
+from maxbatch.culprit.commits import OwnCommits
 from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer, Found, share_of_change
 from maxbatch.culprit.packages import minimal_differences
-from maxbatch.culprit.variants import BaseEnvironment, family, find_endpoints, only_one
+from maxbatch.culprit.variants import BaseEnvironment, find_endpoints, matrix_entry, only_one
 from maxbatch.culprit.versions import SHORT, Versions
 from maxbatch.engine import Progress
 from maxbatch.engine.start import RunOptions, open_engine
@@ -17,6 +18,7 @@ from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.locked import parse_lock
 from maxbatch.errors import UserError, suggest
 from maxbatch.finish import Publisher
+from maxbatch.frameworks import family
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, Matrix
 from maxbatch.matrix.values import is_version
 from maxbatch.results.digest import private_digest
@@ -115,14 +117,26 @@ def _among_differences(
     comparer: EnvironmentComparer, question: Question, *ends: EnvironmentSpec
 ) -> tuple[ComparedPair, Iterator[Found]]:
     whole = _check_ends(comparer, *ends)
+    kinds = {each.kind for each in whole.differences}
+    if kinds == {"code"}:
+        return whole, OwnCommits(comparer, whole.after).narrow(whole)
+    # Where two entries differ only in their ref, it was a commit that changed their packages.
+    old, new = (matrix_entry(comparer.pool.matrix, end) for end in (question.old, question.new))
+    is_one_entry = (
+        old and new and replace(old.at(None), name=new.name, family=new.family) == new.at(None)
+    )
+    if "code" in kinds and new and is_one_entry and old != new:
+        return whole, OwnCommits(comparer, new).narrow(whole)
     sets = minimal_differences(comparer, whole)
     return whole, (each for found in sets for each in _narrowed(comparer, question, found))
 
 
 def _narrowed(comparer: EnvironmentComparer, question: Question, found: Found) -> list[Found]:
-    """One package that moved between two releases is narrowed further."""
+    """One package that moved between two releases is narrowed further, and so is a ref."""
     culprit, pair = found
     match [(each.kind, each.name, each.before, each.after) for each in culprit.changes]:
+        case [("code", *_)]:
+            return list(OwnCommits(comparer, pair.before).narrow(pair)) or [found]
         case [("package", name, str(old), str(new))] if is_version(old) and is_version(new):
             versions = Versions(comparer, BaseEnvironment(comparer, pair.before), name, question)
             try:

@@ -1,7 +1,6 @@
 """A clone of maxbatch's own, and the first-parent history in it."""
 
 import contextlib
-import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from maxbatch import paths
 from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.errors import UserError
 from maxbatch.locks import lock
+from maxbatch.matrix.refs import git_variables
 from maxbatch.results.digest import private_digest
 
 _REFS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/upstream"
@@ -64,11 +64,7 @@ class Clone:
         return f"{self.url.rstrip('/').removesuffix('.git')}/commit/{commit}" if hosted else ""
 
     def _git(self, *arguments: str) -> str:
-        # A hook or a CI job may have aimed git at some other repository.
-        aimed = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-        variables = {name: value for name, value in os.environ.items() if name not in aimed}
-        variables["GIT_TERMINAL_PROMPT"] = "0"
-        return run(["git", *arguments], variables=variables, folder=self._folder).strip()
+        return run(["git", *arguments], variables=git_variables(), folder=self._folder).strip()
 
 
 def forget_clones() -> None:

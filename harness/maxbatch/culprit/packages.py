@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from maxbatch.culprit.comparer import HAS_CHANGE, ComparedPair, EnvironmentComparer, Found
 from maxbatch.culprit.halving import Answer, smallest_set
-from maxbatch.culprit.variants import BaseEnvironment, family
+from maxbatch.culprit.variants import BaseEnvironment
 from maxbatch.environments.cuda import cudnn_folder
 from maxbatch.environments.locked import LockedPackage
+from maxbatch.frameworks import family
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.differences import once_each
 from maxbatch.results.digest import private_digest
@@ -103,6 +104,8 @@ def _applied(spec: EnvironmentSpec, change: Change, new: EnvironmentSpec) -> Env
         return others | {name: value for name, value in theirs.items() if name == change.name}
 
     match change.kind, change.name:
+        case "code", _:
+            return replace(spec, checkout=new.checkout)
         case "python", _:
             return replace(spec, python=new.python)
         case "switch", "backend":

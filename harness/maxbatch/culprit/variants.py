@@ -14,22 +14,18 @@ from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.install import take_inventory
 from maxbatch.environments.locked import parse_lock
 from maxbatch.environments.pythons import wanted_python
+from maxbatch.environments.pytorch import installable
+from maxbatch.environments.releases import Index
 from maxbatch.environments.relock import relock_with_changes, top_packages
 from maxbatch.environments.resolve import Resolver
 from maxbatch.errors import UserError, suggest
-from maxbatch.frameworks import FRAMEWORKS
+from maxbatch.frameworks import FRAMEWORKS, family
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix, ModelSpec, Pin, choose
 from maxbatch.matrix.values import is_version
 from maxbatch.publish.rebuild import spec_from_record
 from maxbatch.results.store import load
 
 Spec = TypeVar("Spec", EnvironmentSpec, ModelSpec)
-_FAMILIES = [("keras", "keras-nightly"), *(each.distributions for each in FRAMEWORKS.values())]
-
-
-def family(package: str) -> tuple[str, ...]:
-    """The distributions that install the same module. The first is its everyday name."""
-    return next((names for names in _FAMILIES if package in names), (package,))
 
 
 def only_one(kind: str, typed: str, specs: dict[str, Spec]) -> Spec:
@@ -57,8 +53,14 @@ def find_endpoints(matrix: Matrix, question: Question) -> list[EnvironmentSpec]:
     # With its pin replaced, the entry has the dependencies of that release's day.
     name, pin = f"{package} {question.old}", Pin(package, version=question.old.lstrip("vV"))
     pins = (*(each for each in spec.pins if each.name != package), pin)
-    python = wanted_python(spec) if spec.python or package != "tensorflow" else None
+    python = wanted_python(spec) if spec.python or package not in FRAMEWORKS else None
     return [replace(spec, name=name, family=name, pins=pins, python=python)]
+
+
+def matrix_entry(matrix: Matrix, typed: str) -> EnvironmentSpec | None:
+    """Today's environment of the name that an end has, in the matrix or in a run."""
+    named = (spec for name, spec in matrix.environments.items() if typed.endswith(f":{name}"))
+    return matrix.environments.get(typed) or next(named, None)
 
 
 def _endpoint(matrix: Matrix, typed: str) -> EnvironmentSpec:
@@ -97,7 +99,9 @@ class BaseEnvironment:
 
     def __init__(self, comparer: EnvironmentComparer, spec: EnvironmentSpec) -> None:
         pool, (self.record,) = comparer.pool, comparer.install(spec)
-        self.lines = tuple(package.line for package in parse_lock(self.record.lock))
+        # A build such as 2.13.0+cpu may have come from anywhere. The index's own then stands in.
+        self.index = Index(pool.matrix.folder)
+        self.lines = installable(self.index, [each.line for each in parse_lock(self.record.lock)])
         self._tops = top_packages(pool.runners[spec.name].installed.python)
         self._resolver = Resolver(
             pool.matrix.folder, pool.device.kind, pool.today, pool.device.card

@@ -11,11 +11,13 @@ from packaging.version import Version
 from maxbatch.culprit import Question
 from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer, Found
 from maxbatch.culprit.git import Clone
-from maxbatch.culprit.variants import BaseEnvironment, family
+from maxbatch.culprit.variants import BaseEnvironment
 from maxbatch.culprit.version_range import ConfirmedChange, Make, confirmed_changes
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.listing import list_releases
+from maxbatch.environments.pytorch import options_for
 from maxbatch.environments.resolve import SETTLING_TIME
+from maxbatch.frameworks import family
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.matrix.values import is_version
 from maxbatch.publish.scan import safe_to_show
@@ -59,7 +61,13 @@ class Versions:
     def release(self, version: str, package: str | None = None) -> EnvironmentSpec:
         package = package or self._package
         date = self.listed(package).get(Version(version))
-        return self._at(package, version, f"{package}=={version}", date and date + SETTLING_TIME)
+        line, tag = (
+            f"{package}=={version}",
+            self._base.record.packages.get(package, "").partition("+")[2],
+        )
+        if tag and "+" not in line and options_for(self._base.index, f"{line}+{tag}") is not None:
+            line += f"+{tag}"  # the same build as the base's
+        return self._at(package, version, line, date and date + SETTLING_TIME)
 
     def commit(self, commit: str) -> EnvironmentSpec:
         whole = self.clone.commit(commit)
@@ -71,12 +79,12 @@ class Versions:
         return self._base.moved(replace(self._base.spec, name=name, family=name), moves, as_of)
 
     def by_release(self, whole: ComparedPair, old: str, new: str) -> Iterator[Found]:
-        low, high = sorted([Version(old), Version(new)])
+        low, high = sorted(Version(Version(each).public) for each in (old, new))
         # Between two nightlies, the builds in between are what there is to try.
         pre = self._question.pre or "nightly" in self._package
         inner = [v for v in self.listed(self._package) if low < v < high]
         inner = sorted(
-            (v for v in inner if pre or not v.is_prerelease), reverse=low != Version(old)
+            (v for v in inner if pre or not v.is_prerelease), reverse=Version(old) > Version(new)
         )
         title, labels = f"Releases of {self._name}", [old, *map(str, inner), new]
         for step in confirmed_changes(self._comparer, title, labels, whole, self.release):

@@ -117,7 +117,7 @@ class Budgets:
 def _why_no_pool(spec: EnvironmentSpec, record: Environment | None) -> str | None:
     if record is None:  # not built in this run, so go by what it asks for
         has_packages = spec.pins or spec.user_managed or spec.lock
-        framework = framework_named(spec.backend or ("tensorflow" if has_packages else None))
+        framework = framework_named(spec.framework or ("tensorflow" if has_packages else None))
         return framework.why_no_cpu_pool(tensorflow.asked_version(spec))
     framework = framework_named(record.framework)
     reason = framework.why_no_cpu_pool(framework.version_in(record.packages))

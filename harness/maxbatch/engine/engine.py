@@ -79,10 +79,14 @@ class Engine:
         cell.imports = {path: min(contents) for path, contents in inputs.items() if contents}
         cell.settings, cell.libraries = measurement.settings, sorted(measurement.libraries)
         cell.outside_pool = self.meters.outside_pool.get(model.family, measurement.outside_pool)
-        folder = self.environments.matrix.folder
+        cell.batch_place, folder = (
+            measurement.batch_place,
+            place.spec.environment.place(self.environments.matrix.folder),
+        )
         files = {paths.public_name(Path(path), folder): each for path, each in cell.imports.items()}
         if model.is_shipped:
             cell.model_hash = cell.imports.get(str(model.file), "")
         else:  # the first part tells whose salt it is, since only that machine can compare it
-            cell.model_hash = f"{private_digest()[:4]}:{private_digest(files, model.command)}"
+            words = model.command or model.args or None
+            cell.model_hash = f"{private_digest()[:4]}:{private_digest(files, words)}"
         return cell

@@ -102,8 +102,8 @@ class EnvironmentPool:
         else:
             record = self._describe(spec, built)
             self.journal.add(EnvironmentBuilt(record=record))
-            place = self.device, self.cards, self.forks, self.matrix.folder
-            self.runners[spec.name] = Runner(built, *place, spec.variables, spec.switches)
+            place = self.device, self.cards, self.forks, spec.place(self.matrix.folder)
+            self.runners[spec.name] = Runner(built, *place, spec)
             if _contents(self.expected.get(spec.name, record)) != _contents(record):
                 record.problem = "Its packages are no longer as they were."
         self.records[spec.name] = record
@@ -119,17 +119,19 @@ class EnvironmentPool:
         asked = {"cuda": spec.cuda, "cudnn": spec.cudnn, "as_is": spec.user_managed and "yes"}
         unused = not self.cards and (spec.cuda or spec.cudnn or spec.cuda_home or spec.cudnn_home)
         notes = ["Its CUDA and cuDNN play no part on a CPU."] if unused else []
+        ref = spec.checkout
         return Environment(
             python=built.inventory.python,
             packages=built.inventory.packages,
-            lock=built.lock,
+            lock=built.lock.replace(ref.root.as_uri(), ref.tree.as_uri()) if ref else built.lock,
+            commit=ref.commit if ref else "",
             as_of=built.as_of,
             variables=spec.variables,
             framework=built.framework,
             switches=spec.switches,
             cuda=built.cuda.described,
             asked={key: value for key, value in asked.items() if value},
-            notes=[*built.cuda.notes, *notes],
+            notes=[*built.notes, *built.cuda.notes, *notes],
             spec_hash=self._hash(spec),
             cache_key=self._hash(built.content, replace(spec, name="", family="")),
         )

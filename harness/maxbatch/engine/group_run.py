@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 from maxbatch.device.choose import Device
@@ -10,6 +11,7 @@ from maxbatch.engine.budgets import Budgets
 from maxbatch.engine.scheduler import Job, Kind, in_turns
 from maxbatch.engine.trial_log import Measurement, cell_key
 from maxbatch.frameworks import framework_named
+from maxbatch.matrix.carried import Carried, carried_files
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec
 from maxbatch.meters import CpuAllocator, GpuAllocator, Meter
 from maxbatch.metrics import metric_of
@@ -51,6 +53,13 @@ class Place(Subject):
     measurement: Measurement
     jobs: dict[Attempt, Job] = field(default_factory=dict)
     said: str = ""
+
+    def carried(self, folder: Path) -> Carried:
+        """The user's own files that its trials used. `folder` is the matrix's."""
+        model, at_ref = self.spec.model, self.spec.environment.place
+        if model.is_shipped:
+            return Carried()
+        return carried_files(self.cell.imports, model.file and at_ref(model.file), at_ref(folder))
 
     def in_full(self, attempt: Attempt) -> Attempt:
         """With what the cell's profiles have shown: how many steps, and whether to wait."""
@@ -218,6 +227,7 @@ def _new_cell(spec: CellSpec, meter: Meter, device: Device, measurement: Measure
         environment=spec.environment.name,
         model=model.name,
         command=list(model.command or ()),
+        args=list(model.args),
         model_hash="",
         device=meter.device,
         device_name=device.name,

@@ -45,6 +45,7 @@ class Measurement:
     settings: dict[str, str] = field(default_factory=dict)
     libraries: set[str] = field(default_factory=set)
     outside_pool: str = ""
+    batch_place: str = ""
 
 
 class TrialLog:
@@ -121,6 +122,7 @@ class TrialLog:
         measurement.settings |= result.settings
         measurement.libraries.update(result.libraries)
         measurement.outside_pool = measurement.outside_pool or result.outside_pool
+        measurement.batch_place = result.batch_place
         for file in result.files:
             if file.use == "written":
                 self._written.add(file.path)

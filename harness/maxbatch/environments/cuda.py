@@ -39,7 +39,7 @@ class Plan:
 
 def plan(spec: EnvironmentSpec, packages: Mapping[str, str], card: Card | None = None) -> Plan:
     """What to add to these locked or installed packages. Raises UnavailableError."""
-    brings_cuda = framework_named(spec.backend).brings_cuda
+    brings_cuda = framework_named(spec.framework).brings_cuda
     version = None if brings_cuda else framework_named("tensorflow").version_in(packages)
     tested, theirs = tested_with(version, card) if version else None, spec.user_managed
     locked = _locked(packages, r"cuda-runtime", 2), _locked(packages, r"cudnn", 3)

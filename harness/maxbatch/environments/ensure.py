@@ -16,10 +16,14 @@ from maxbatch.environments.install import Inventory, check_pins, take_inventory
 from maxbatch.environments.libraries import Libraries, provide_libraries
 from maxbatch.environments.locked import CONTENT, LockedPackage, content_digest, local_path
 from maxbatch.environments.pythons import find_python, wanted_python
+from maxbatch.environments.pytorch import installable
+from maxbatch.environments.releases import Index
 from maxbatch.environments.resolution_cache import resolve_once
 from maxbatch.environments.resolve import Lock, Resolver, versions
 from maxbatch.environments.uv import uv
-from maxbatch.frameworks import framework_named
+from maxbatch.environments.wanted import find_wanted
+from maxbatch.frameworks import FRAMEWORKS, framework_named
+from maxbatch.frameworks.switches import why_no_effect
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
 from maxbatch.results.digest import digest, file_digest, private_digest
 from maxbatch.results.format import DeviceKind
@@ -34,6 +38,7 @@ class InstalledEnvironment:
     files: str = ""  # tells builds apart where the lock cannot
     framework: str | None = None
     cuda: Libraries = field(default_factory=Libraries)
+    notes: tuple[str, ...] = ()
 
     @property
     def content(self) -> str:
@@ -56,6 +61,7 @@ def ensure_environment(
     With `shared`, one that the cache lacks is removed again: see `install_lock`.
     """
     with ExitStack() as stack:
+        folder = spec.place(matrix.folder)
         if spec.interpreter:
             ready = _as_found(spec.interpreter)
         elif spec.project:
@@ -64,31 +70,57 @@ def ensure_environment(
             asked = tensorflow.asked_version(spec) or ""
             if device == "gpu" and re.match(r"\d+\.\d", asked):
                 cuda.plan(spec, {"tensorflow": asked}, card)  # refuses before anything is fetched
-            python = find_python(str(wanted_python(spec)))
-            family = [each for each in matrix.environments.values() if each.family == spec.family]
-            family = [spec if other.name == spec.name else other for other in family]
-            if spec.lock is None:
-                resolver = Resolver(matrix.folder, device, now, card)
-                lock = resolve_once(resolver, spec, family, python)
-            else:
-                lock = Lock(spec.lock, None)
+            spec, python, lock = _lock(matrix, spec, Resolver(folder, device, now, card))
             if device == "gpu":
                 cuda.plan(spec, versions(lock.lines), card)  # and before gigabytes are
-            ready = _locked(matrix.folder, python, lock, shared, stack)
-        ready = replace(ready, framework=_framework(spec, ready.inventory))
+            ready = _locked(folder, python, lock, shared, stack)
+        ready = _with_framework(spec, ready)
+        for key in spec.switches:
+            if reason := why_no_effect(
+                key, ready.framework or "", ready.inventory.packages, device
+            ):
+                raise UnavailableError(reason)
         if device == "gpu":
             plan = cuda.plan(spec, ready.inventory.packages, card)
             ready = replace(ready, cuda=provide_libraries(spec, plan, ready.inventory, stack))
         yield ready
 
 
-def _framework(spec: EnvironmentSpec, inventory: Inventory) -> str | None:
-    backend = spec.backend or spec.variables.get("KERAS_BACKEND")
-    if not framework_named(backend).brings_cuda:
-        return "tensorflow" if tensorflow.installed(inventory.packages) else None
-    if not framework_named(backend).version_in(inventory.packages):
-        raise UnavailableError(f"Its back end is {backend}, which is not among its packages.")
-    return backend
+def _lock(
+    matrix: Matrix, spec: EnvironmentSpec, resolver: Resolver
+) -> tuple[EnvironmentSpec, Path, Lock]:
+    """Also the environment with what its file adds to it, and its Python."""
+    if spec.lock is not None:
+        lines = [spec.checkout.with_addresses(x) if spec.checkout else x for x in spec.lock]
+        python = find_python(str(wanted_python(spec)))
+        return spec, python, Lock(installable(Index(resolver.folder), lines), None)
+    wanted = find_wanted(spec, resolver.folder, resolver.device)
+    spec, python = wanted.spec, find_python(str(wanted.spec.python))
+    family = [each for each in matrix.environments.values() if each.family == spec.family]
+    family = [spec if other.name == spec.name else other for other in family]
+    resolver = replace(resolver, file=wanted.file, pinned_at=wanted.pinned_at)
+    return spec, python, resolve_once(resolver, spec, family, python)
+
+
+def _with_framework(spec: EnvironmentSpec, ready: InstalledEnvironment) -> InstalledEnvironment:
+    """TensorFlow 2.12 brings JAX with it, so TensorFlow goes first where nothing says."""
+    present = [
+        name
+        for name in ("tensorflow", "torch", "jax")
+        if FRAMEWORKS[name].version_in(ready.inventory.packages)
+    ]
+    chosen = spec.framework
+    if framework_named(chosen).brings_cuda and chosen not in present:
+        raise UnavailableError(f"Its back end is {chosen}, which is not among its packages.")
+    if chosen in present or not present:
+        return replace(ready, framework=chosen if chosen in present else None)
+    notes = ready.notes
+    if "torch" in present[1:] or present == ["torch", "jax"]:
+        label, other = FRAMEWORKS[present[0]].label, present[1]
+        notes += (
+            f"It has {other} too, but {label} is measured. To change that, say 'backend: {other}'.",
+        )
+    return replace(ready, framework=present[0], notes=notes)
 
 
 def _as_found(python: Path, files: str = "") -> InstalledEnvironment:
@@ -128,7 +160,9 @@ def _locked(
         if LockedPackage.parse(line).address
     ]
     text = "".join(f"{line}\n" for line in described)
-    return InstalledEnvironment(python, inventory, text, lock.as_of, digest(sources))
+    return InstalledEnvironment(
+        python, inventory, text, lock.as_of, digest(sources), notes=lock.notes
+    )
 
 
 def _describe(line: str, folder: Path) -> str:

@@ -52,6 +52,14 @@ def index_identity(folder: Path) -> list[str]:
     return [*_uv_settings(folder), *index_variables(folder).values()]
 
 
+def uses_pypi(folder: Path) -> bool:
+    """Someone who has put another index in its place does not expect us to go past that."""
+    return not _uv_settings(folder) and not index_variables(folder).keys() & {
+        "UV_INDEX_URL",
+        "UV_NO_INDEX",
+    }
+
+
 def uv_files(folder: Path) -> list[Path]:
     """uv's configuration files that say something of indexes, the nearest first."""
     files = [f / name for f in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")]

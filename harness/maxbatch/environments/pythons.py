@@ -6,9 +6,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from maxbatch import paths
 from maxbatch.environments import cache, conda, tensorflow
 from maxbatch.environments.commands import UnavailableError, run
+from maxbatch.environments.releases import PYTHONS
 from maxbatch.environments.uv import uv
 from maxbatch.matrix.specs import EnvironmentSpec
 
@@ -20,11 +23,30 @@ _DESCRIBE = (
 
 
 def wanted_python(spec: EnvironmentSpec) -> str | None:
-    """The version to build it with, or None where an `interpreter` or a project decides."""
+    """The version to build it with, or None where an `interpreter` or a project decides.
+
+    The index may yet show that a pin needs another: see wanted.py.
+    """
     if spec.python or spec.interpreter or spec.project:
         return spec.python
     version = tensorflow.asked_version(spec)
     return tensorflow.era(version)["python"] if version else OWN_VERSION
+
+
+def allowed_pythons(specifier: str) -> list[str]:
+    """Poetry also has `||`."""
+    try:
+        parts = [SpecifierSet(each.strip()) for each in specifier.split("||")]
+    except InvalidSpecifier:
+        raise UnavailableError(
+            "Its file asks for a Python that cannot be read. Give 'python'."
+        ) from None
+    patches = ((minor, f"{minor}.{patch}") for minor in PYTHONS for patch in range(30))
+    if allowed := [minor for minor, full in patches if any(full in each for each in parts)]:
+        return list(dict.fromkeys(allowed))
+    raise UnavailableError(
+        f"Its file asks for Python {specifier}, and 3.6 is the oldest. Give 'python'."
+    )
 
 
 def find_python(version: str) -> Path:

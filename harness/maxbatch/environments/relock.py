@@ -9,6 +9,8 @@ from pathlib import Path
 from maxbatch.environments import tensorflow
 from maxbatch.environments.locked import LockedPackage
 from maxbatch.environments.pythons import find_python
+from maxbatch.environments.pytorch import installable
+from maxbatch.environments.releases import Index
 from maxbatch.environments.resolve import Resolver, line_name
 from maxbatch.environments.uv import compile_as_of, uv
 from maxbatch.matrix.specs import EnvironmentSpec
@@ -49,6 +51,8 @@ def relock_with_changes(
     # A package that asks for `tensorflow` is served by the build that is there.
     excluded = tensorflow.stand_ins(names) + (["tensorflow"] if "tensorflow-cpu" in names else [])
     python = find_python(str(base.python))
+    tagged = installable(Index(resolver.folder), [*lock, *wanted])
+    options = [line for line in tagged if line.startswith("--")]
 
     def resolve(preferred: Sequence[str], cutoff: datetime | None) -> tuple[str, ...]:
         pinned = [each for each in map(LockedPackage.parse, preferred) if each.version]
@@ -60,8 +64,8 @@ def relock_with_changes(
                 cutoff,
                 *("--python", python, "-o", output),
                 folder=resolver.folder,
-                requirements=wanted,
-                undated=[each.name for each in pinned],
+                requirements=[*wanted, *options],
+                undated=[each.name for each in pinned] + [line_name(x) for x in wanted if "+" in x],
                 excluded=excluded,
             )
 

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import re
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path, PurePath
 
@@ -13,10 +13,12 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from maxbatch.device.nvml import Card
-from maxbatch.environments import cuda, tensorflow
+from maxbatch.environments import cuda, pytorch, tensorflow
 from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.dependency_file import Declared
 from maxbatch.environments.locked import LockedPackage
 from maxbatch.environments.pythons import OWN_VERSION, wanted_python
+from maxbatch.environments.releases import Index
 from maxbatch.environments.uv import compile_as_of
 from maxbatch.frameworks import framework_named
 from maxbatch.matrix.specs import EnvironmentSpec, Pin
@@ -26,11 +28,14 @@ from maxbatch.results.format import DeviceKind
 # Long enough for a release's companions to come out, too short for them to move on.
 SETTLING_TIME = timedelta(days=7)
 
+Solve = Callable[[list[str]], tuple[str, ...]]
+
 
 @dataclass(frozen=True)
 class Lock:
     lines: tuple[str, ...]  # of a requirements file
     as_of: datetime | None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,29 +44,115 @@ class Resolver:
     device: DeviceKind
     now: datetime
     card: Card | None = None
+    file: Declared = field(default_factory=Declared)
+    pinned_at: datetime | None = None  # when that file's newest pin came out
 
     def resolve(
         self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec], python: Path
     ) -> Lock:
         """Locks `spec`. It shares one date with `family`, all that its entry expanded to."""
-        as_of = self._as_of(spec, family)
-        wanted = [self._line(spec, pin) for pin in spec.pins]
+        as_of, notes = self._as_of(spec, family), self.file.notes()
+        wanted = [line for pin in spec.pins for line in self._line(spec, pin).split("\n")]
         if framework_named(spec.backend).brings_cuda and not spec.requirements:
             wanted += [] if spec.pin("keras") else ["keras"]
             wanted += framework_named(spec.backend).requirements(self.device)
-        arguments: list[str | Path] = ["--python", python]
-        if spec.requirements:
-            arguments += [spec.requirements, "--emit-index-url", "--emit-find-links"]
-        ask_uv = functools.partial(compile_as_of, as_of, *arguments, folder=self.folder)
-        excluded = tensorflow.stand_ins(map(line_name, wanted))
-        lines = ask_uv(requirements=wanted, excluded=excluded)
+        for pin in (pin for pin in spec.pins if pin.version):
+            wanted += framework_named(pin.name).requirements(self.device)
+        as_of, solve, lines = self._first_that_works(spec, python, as_of, wanted, notes)
         if len(tensorflow.installed(map(line_name, lines))) > 1 and self.device == "cpu":
             # A package asked for `tensorflow`, whose files would overwrite `tensorflow-cpu`'s.
             wanted = [re.sub(r"^tensorflow-cpu\b", "tensorflow", line) for line in wanted]
-            lines = ask_uv(requirements=wanted, excluded=excluded)
+            lines = solve(wanted)
         if len(twins := tensorflow.installed(map(line_name, lines))) > 1:
             raise UnavailableError(f"{' and '.join(twins)} would overwrite each other's files.")
-        return Lock(self.with_cuda(spec, lines) if self.device == "gpu" else lines, as_of)
+        lines = self._with_pytorch_build(spec, lines, lambda more: solve([*wanted, *more]), notes)
+        lines = self.with_cuda(spec, lines) if self.device == "gpu" else lines
+        return Lock(lines, as_of, tuple(notes))
+
+    def _solve(
+        self, python: Path, as_of: datetime, overrides: list[str], wanted: list[str]
+    ) -> tuple[str, ...]:
+        file = self.file
+        arguments: list[str | Path] = ["--python", python, *filter(None, [file.for_uv])]
+        asked = [*wanted, *([] if file.for_uv else file.lines)]
+        if file.for_uv or any(line.startswith("-") for line in asked):
+            arguments += ["--emit-index-url", "--emit-find-links"]
+        return compile_as_of(
+            as_of,
+            *arguments,
+            folder=self.folder,
+            requirements=asked,
+            undated=[
+                line_name(line)
+                for line in asked
+                if "+" in versions([line]).get(line_name(line), "")
+            ],
+            excluded=tensorflow.stand_ins(map(line_name, wanted)),
+            constraints=file.constraints,
+            overrides=overrides,
+        )
+
+    def _first_that_works(
+        self,
+        spec: EnvironmentSpec,
+        python: Path,
+        as_of: datetime,
+        wanted: list[str],
+        notes: list[str],
+    ) -> tuple[datetime, Solve, tuple[str, ...]]:
+        """A file may ask for something newer than its pins, and conda's need not agree on PyPI."""
+        is_dated = self.pinned_at and not spec.as_of and as_of < self.now
+        dated = f"What it does not pin is as of {as_of:%Y-%m-%d}, a week after its newest pin."
+        first = f"{dated} For the newest, say 'as_of: today'." if is_dated else ""
+        ways: list[tuple[datetime, list[str], str]] = [(as_of, [], first)]
+        if is_dated:
+            ways.append(
+                (self.now, [], "It asks for something newer than its pins, so it is as of today.")
+            )
+        if self.file.is_conda:
+            pins = [line for line in self.file.lines if LockedPackage.parse(line).version]
+            ways.append((as_of, pins, f"Its pins are kept, though on PyPI they disagree. {dated}"))
+        errors = []
+        for cutoff, overrides, note in ways:
+            solve = functools.partial(self._solve, python, cutoff, overrides)
+            try:
+                lines = solve(wanted)
+            except UnavailableError as error:
+                errors.append(error)
+            else:
+                notes += filter(None, [note])
+                return cutoff, solve, lines
+        raise errors[bool(is_dated)]  # without the date in its way, uv says it best
+
+    def _with_pytorch_build(
+        self, spec: EnvironmentSpec, lines: tuple[str, ...], solve: Solve, notes: list[str]
+    ) -> tuple[str, ...]:
+        """PyPI has one build, for one CUDA. A CPU is spared it, and an old card gets another."""
+        locked = versions(lines)
+        if "+" in (locked.get("torch") or "+") or (
+            self.device == "gpu" and self._drives(spec, lines)
+        ):
+            return lines
+        tags = ["cpu"] if self.device == "cpu" else pytorch.OLDER_CUDA
+        index = Index(self.folder, tuple(line for line in self.file.lines if line.startswith("-")))
+        for tag in (
+            [f"cu{''.join(spec.cuda.split('.')[:2])}"]
+            if spec.cuda and self.device == "gpu"
+            else tags
+        ):
+            with contextlib.suppress(UnavailableError):
+                more = pytorch.as_build(index, locked, tag)
+                if more and (built := solve(more)) and (tag == "cpu" or self._drives(spec, built)):
+                    notes += [f"It has PyTorch's {tag} build."] if spec.user_managed else []
+                    return built
+        return lines
+
+    def _drives(self, spec: EnvironmentSpec, lines: tuple[str, ...]) -> bool:
+        try:
+            cuda.plan(replace(spec, lock=None), versions(lines), self.card)
+        except UnavailableError:
+            return False
+        return True
 
     def with_cuda(self, spec: EnvironmentSpec, lines: tuple[str, ...]) -> tuple[str, ...]:
         """NVIDIA's wheels replace those that the resolver chose, whatever `as_of` says."""
@@ -93,9 +184,7 @@ class Resolver:
 
     def _release(self, spec: EnvironmentSpec, pin: Pin) -> tuple[str, datetime | None] | None:
         if pin.version:
-            wanted = self._distribution(pin).name
-            if pin.version[0].isdigit():  # one or two parts stand for their newest patch
-                wanted += f"=={pin.version}" if is_exact(pin.version) else f"=={pin.version}.*"
+            wanted = self._distribution(pin).name + pin.specifier.partition("+")[0]
         elif (version := LockedPackage.parse(pin.requirement or "").version) and "*" not in version:
             wanted = f"{pin.name}=={version}"
         else:
@@ -104,9 +193,9 @@ class Resolver:
         return find_release(wanted, python, cutoff, self.folder, any_python=pin.version == "latest")
 
     def _as_of(self, spec: EnvironmentSpec, family: Sequence[EnvironmentSpec]) -> datetime:
-        if spec.as_of or spec.requirements:  # a file gets what its owner's own install would
+        if spec.as_of:
             return self._cutoff(spec)
-        dates = []
+        dates = [self.pinned_at] if self.pinned_at else []
         for sibling in family:
             for pin in sibling.pins:
                 if pin.source or pin.version in MOVING_VERSIONS or "://" in (pin.requirement or ""):
@@ -121,17 +210,12 @@ class Resolver:
         if pin.requirement:
             return pin.requirement
         package = self._distribution(pin)
+        if "+" in (pin.version or ""):  # it may be on none but PyTorch's own pages
+            return "\n".join(pytorch.installable(Index(self.folder), [f"{package}=={pin.version}"]))
         if release := self._release(spec, pin):
-            return f"{package}=={release[0]}"
+            return f"{package}=={release[0].partition('+')[0]}"
         source = pin.source.resolve().as_uri() if isinstance(pin.source, Path) else pin.source
         return f"{package} @ {source}"
-
-
-def is_exact(version: str) -> bool:
-    if not version[0].isdigit():
-        return False
-    parsed = Version(version)
-    return len(parsed.release) > 2 or parsed.public != parsed.base_version or bool(parsed.local)
 
 
 @functools.cache

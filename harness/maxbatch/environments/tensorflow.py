@@ -1,5 +1,6 @@
 """What each TensorFlow release needs, from tensorflow.toml."""
 
+import contextlib
 import math
 import platform
 import re
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.dependency_file.formats import read_declared
 from maxbatch.frameworks.tensorflow import TensorFlow
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.format import DeviceKind
@@ -16,7 +19,9 @@ from maxbatch.results.format import DeviceKind
 DISTRIBUTIONS = TensorFlow.distributions
 
 _TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-_PINNED = re.compile(r"^\s*tensorflow(?:[-_][cg]pu)?(?:\[.*?\])?\s*[=~]=\s*(\d+\.\d+)", re.M | re.I)
+_PINNED = re.compile(
+    r"^\s*tensorflow(?:[-_][cg]pu)?(?:\[.*?\])?[\s(]*[=~]=\s*(\d+\.\d+)", re.M | re.I
+)
 
 
 def era(version: str) -> dict[str, str]:
@@ -41,8 +46,8 @@ def asked_version(spec: EnvironmentSpec) -> str | None:
     if pin and not pin.requirement:
         return pin.version or "latest"
     lines = [pin.requirement or f"{pin.name}=={pin.version}" for pin in spec.pins]
-    if spec.requirements:
-        lines.append(spec.requirements.read_text(encoding="utf-8-sig", errors="replace"))
+    with contextlib.suppress(UnavailableError):  # its turn to be built will say so
+        lines += read_declared(spec.requirements).lines if spec.requirements else []
     found = _PINNED.search("\n".join(lines))
     return found[1] if found else None
 

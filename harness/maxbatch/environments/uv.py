@@ -62,6 +62,8 @@ def compile_as_of(
     requirements: Sequence[str],
     undated: Iterable[str] = (),
     excluded: Sequence[str] = (),
+    constraints: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> tuple[str, ...]:
     """Resolve with nothing newer than `cutoff`, but for packages that only undated indexes have."""
     exempt, newest = set(undated), cutoff.isoformat() if cutoff else "false"
@@ -69,9 +71,12 @@ def compile_as_of(
         flags: list[str | Path] = [f"--exclude-newer={newest}"]
         flags += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
         try:
-            with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
-                Path(file.name).write_text("\n".join(excluded))
-                flags += ["--no-header", "--no-annotate", f"--excludes={file.name}", *arguments]
+            with tempfile.TemporaryDirectory() as lists:
+                given = {"excludes": excluded, "constraints": constraints, "overrides": overrides}
+                for name, lines in (each for each in given.items() if each[1]):
+                    Path(lists, f"{name}.txt").write_text("\n".join(lines), encoding="utf-8")
+                    flags.append(f"--{name}={lists}/{name}.txt")
+                flags += ["--no-header", "--no-annotate", *arguments]
                 answer = uv("pip", "compile", "-", *flags, folder=folder, requirements=requirements)
             return tuple(line for line in answer.splitlines() if line and not line.startswith("#"))
         except UnavailableError as error:

@@ -8,5 +8,13 @@ from maxbatch.frameworks.torch import Torch
 FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (TensorFlow(), Jax(), Torch())}
 
 
+_FAMILIES = [("keras", "keras-nightly"), *(each.distributions for each in FRAMEWORKS.values())]
+
+
+def family(package: str) -> tuple[str, ...]:
+    """The distributions that install the same module. The first is its everyday name."""
+    return next((names for names in _FAMILIES if package in names), (package,))
+
+
 def framework_named(name: str | None) -> Framework:
     return FRAMEWORKS.get(name or "", Framework())

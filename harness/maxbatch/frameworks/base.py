@@ -12,7 +12,7 @@ class Framework:
     name = ""
     label = ""
     distributions: tuple[str, ...] = ()  # every name under which its module is published
-    brings_cuda = False  # its own wheels choose CUDA, and it is used only where `backend` says so
+    brings_cuda = False  # its own wheels choose CUDA
     forks = False  # importing it starts no device, so trials can be forked from one import
     gpu_log_variables: Texts = {}  # what makes its log tell `settings` enough
     refused_switches: tuple[str, ...] = ()
@@ -24,7 +24,7 @@ class Framework:
         return next((packages[name] for name in self.distributions if name in packages), None)
 
     def requirements(self, device: str) -> list[str]:
-        """What `backend` adds to an environment, beside Keras."""
+        """What an environment that asks for it gets with it."""
         return []
 
     def why_no_cpu_pool(self, version: str | None) -> str | None:

@@ -10,7 +10,7 @@ class Torch(Framework):
     allocator = "PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync", "caching"
 
     def requirements(self, device: str) -> list[str]:
-        return ["torch"]
+        return ["torch", "numpy"]  # it warns at each start without NumPy
 
     def autotunes(self, switches: Texts, variables: Texts, log: str) -> bool:
         return switches.get("autotune") == "on"

@@ -7,6 +7,7 @@ from typing import Any
 
 from maxbatch import paths
 from maxbatch.errors import UserError, suggest
+from maxbatch.frameworks.switches import THROUGH_KERAS
 from maxbatch.matrix.document import Place, read_document
 from maxbatch.matrix.environments import RESERVED_VARIABLES, expand_environment
 from maxbatch.matrix.expand import count
@@ -35,10 +36,10 @@ def find_matrix(typed: str) -> Path:
 
 
 def load_matrix(path: Path) -> Matrix:
-    return _build_matrix(path.absolute(), *read_document(path))
+    return build_matrix(path.absolute(), *read_document(path))
 
 
-def _build_matrix(path: Path, data: Any, top: Place) -> Matrix:
+def build_matrix(path: Path, data: Any, top: Place) -> Matrix:
     file = validate(data, top)
     for entry in file.models.values():
         entry.memory = entry.memory or file.memory
@@ -48,7 +49,12 @@ def _build_matrix(path: Path, data: Any, top: Place) -> Matrix:
         for family in file.environments
         for spec in expand_environment(top, file, family)
     }
-    models = {spec.name: spec for item in file.models.items() for spec in expand_model(top, *item)}
+    places: dict[str, str] = {}
+    models = {
+        spec.name: spec for item in file.models.items() for spec in expand_model(top, *item, places)
+    }
+    cells = _cells(top.at("exclude"), file, environments, models)
+    _check_switches(top, cells)
     wanted = [] if file.baseline is None else [file.baseline]
     return Matrix(
         path=path,
@@ -61,8 +67,17 @@ def _build_matrix(path: Path, data: Any, top: Place) -> Matrix:
         threshold=file.threshold,
         environments=environments,
         models=models,
-        cells=_cells(top.at("exclude"), file, environments, models),
+        cells=cells,
+        batch_places=places,
     )
+
+
+def _check_switches(top: Place, cells: Sequence[CellSpec]) -> None:
+    with_keras = {cell.environment.name for cell in cells if not cell.model.command}
+    for spec in (cell.environment for cell in cells if cell.environment.name not in with_keras):
+        for key in spec.switches.keys() & THROUGH_KERAS:
+            message = f"'{key}' cannot reach a command. Give its script in 'use', or remove it."
+            top.at("environments", spec.family, key).fail(message)
 
 
 def _device(file: MatrixFile) -> DeviceChoice:
@@ -119,26 +134,3 @@ def _cells(
     if not cells:
         place.fail("every cell is excluded. Remove an exclusion.")
     return cells
-
-
-def quick_matrix(
-    model: Path, tensorflow: Sequence[str], memory: str | None, packages: Sequence[str]
-) -> Matrix:
-    versions = [version for typed in tensorflow for version in typed.replace(",", " ").split()]
-    if not versions:
-        raise UserError(f"Say which versions to try {model} on, as in --tensorflow 2.15,2.20.")
-    model = model.absolute()
-    data: dict[str, Any] = {
-        # An entry each, so that each has the dependencies of its own day.
-        "environments": {
-            f"tf{'' if version[0].isdigit() else '-'}{version}": {
-                "tensorflow": version,
-                "packages": list(packages),
-            }
-            for version in versions
-        },
-        "models": {model.stem: {"use": f"./{model.name}"}},
-    }
-    if memory is not None:
-        data["memory"] = memory
-    return _build_matrix(model, data, Place("the command line", model.parent, {}))

@@ -1,8 +1,8 @@
 """From a `models:` entry to its models. A model's file is read, and never run."""
 
 import ast
+import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +11,9 @@ from maxbatch.errors import suggest
 from maxbatch.matrix.document import Place
 from maxbatch.matrix.expand import expand
 from maxbatch.matrix.schema import Axis, ModelEntry
+from maxbatch.matrix.script import ScriptError
+from maxbatch.matrix.script.plan import ScriptPlan, bindings_of_build, is_script, plan_script
+from maxbatch.matrix.script.source import Module, read_module
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.matrix.values import parameter
 
@@ -20,19 +23,10 @@ PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 Defaults = dict[str, ast.expr | None]
 
 
-def _read_signature(place: Place, use: str, file: Path) -> tuple[Defaults, bool]:
+def _read_signature(module: Module, folder: Path) -> tuple[Defaults, bool]:
     """The parameters of the file's `build`, and whether it takes any others."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(file.read_bytes())
-    except OSError as error:
-        place.fail(f"{use} cannot be read: {error.strerror}.")
-    except (SyntaxError, ValueError) as error:
-        place.fail(f"{use} is not valid Python: {error}.")
-    if not any(map(_binds_build, ast.walk(tree))):
-        place.fail(f"{use} has no function 'build'. Add 'def build(batch):'.")
-    last = next(filter(_binds_build, reversed(tree.body)), None)
-    if not isinstance(last, ast.FunctionDef) or last.decorator_list:
+    *_, last = bindings_of_build(module, folder)
+    if not isinstance(last, ast.FunctionDef) or last.decorator_list or last not in module.tree.body:
         return {}, True  # made at run time, so only a trial can tell
     positional = [arg.arg for arg in last.args.args]
     defaults: Defaults = dict.fromkeys(positional)
@@ -41,20 +35,18 @@ def _read_signature(place: Place, use: str, file: Path) -> tuple[Defaults, bool]
     return defaults, last.args.kwarg is not None
 
 
-def _binds_build(node: ast.AST) -> bool:
-    match node:
-        case ast.FunctionDef(name="build") | ast.Name(id="build", ctx=ast.Store()):
-            return True
-        case ast.Assign(targets=[ast.Name(id="build")]):
-            return True
-        case ast.ImportFrom(names=names):
-            return any((alias.asname or alias.name) in ("build", "*") for alias in names)
-    return False
-
-
-def expand_model(top: Place, family: str, entry: ModelEntry) -> Iterator[ModelSpec]:
+def expand_model(
+    top: Place, family: str, entry: ModelEntry, batch_places: dict[str, str]
+) -> Iterator[ModelSpec]:
+    """Also notes where each script has its batch."""
     place = top.at("models", family)
-    files, kinds = _files(place, family, entry)
+    try:
+        files, kinds, scripts = _files(place, family, entry)
+    except ScriptError as error:
+        place.at("batch_name" if entry.batch_name else "use").fail(
+            f"{error}{'' if str(error).endswith(('.', '?')) else '.'}"
+        )
+    batch_places |= {use: plan.batch_place for use, plan in scripts.items() if plan.batch_place}
     kinds |= {"batch": int, entry.search: int}
     for key, axis in entry.params.items():
         options = tuple(parameter(option, kinds.get(key)) for option in axis.options)
@@ -63,25 +55,30 @@ def expand_model(top: Place, family: str, entry: ModelEntry) -> Iterator[ModelSp
     firsts: dict[str, str] = {}
     for name, fields in expand(family, entry):
         use, params = fields.pop("use"), fields["params"]
+        plan = scripts.get(use or family)
         all_but_compared = use, fields["memory"], params | {fields.pop("compare"): None}
         first = firsts.setdefault(repr(all_but_compared), name)
         # The comparison of the largest size has the need in it.
         asked = (each for each in entry.measure if each != "need" or "max" not in entry.measure)
         fields["measure"] = tuple(dict.fromkeys(asked))
-        fields["size"] = params.get(entry.search, 1 if _has_no_size(entry) else None)
+        fields["size"] = params.get(entry.search, 1 if _has_no_size(entry, plan) else None)
+        fields |= {"is_script": bool(plan), "finds_batch": bool(plan and plan.batch_place)}
         fields["compared_with"] = first if first != name else None
         yield ModelSpec(name, family, files.get(use or family), **fields)
 
 
 def _placeholders(entry: ModelEntry) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(PLACEHOLDER.findall("\0".join(entry.command or ()))))
+    return tuple(dict.fromkeys(PLACEHOLDER.findall("\0".join(entry.command or entry.args))))
 
 
-def _has_no_size(entry: ModelEntry) -> bool:
-    """A command that is only followed or timed need not take one."""
-    sized = {"max", "need"} & {*entry.measure} or entry.require
-    sized = sized or entry.search in _placeholders(entry)
-    return bool(entry.command) and not sized
+def _is_sized(entry: ModelEntry) -> bool:
+    """A command or a script that is only followed or timed need not take a size."""
+    is_asked = {"max", "need"} & {*entry.measure} or entry.require or entry.batch_name
+    return bool(is_asked) or entry.search in _placeholders(entry)
+
+
+def _has_no_size(entry: ModelEntry, plan: ScriptPlan | None) -> bool:
+    return bool(entry.command or (plan and not plan.batch_place)) and not _is_sized(entry)
 
 
 def _check_sizes(place: Place, entry: ModelEntry) -> None:
@@ -105,29 +102,55 @@ def _check_sizes(place: Place, entry: ModelEntry) -> None:
             place.at("compare").fail(f"{message} {suggest(entry.compare, lists)}")
 
 
-def _files(place: Place, family: str, entry: ModelEntry) -> tuple[dict[str, Path], dict[str, type]]:
-    """The file behind each `use`, which defaults to the name, and the parameters' types."""
+def _files(
+    place: Place, family: str, entry: ModelEntry
+) -> tuple[dict[str, Path], dict[str, type], dict[str, ScriptPlan]]:
+    """The file behind each `use`, the parameters' types, and the plans of the scripts."""
     if entry.command:
         if entry.use:
             place.at("use").fail("a model has 'use' or 'command'. Remove one.")
+        for key in (key for key in ("args", "batch_name") if getattr(entry, key)):
+            place.at(key).fail(f"a command has its own arguments. Remove '{key}'.")
         if "/" in entry.command[0] and not PLACEHOLDER.search(entry.command[0]):
             place.at("command").existing_path(entry.command[0])
         names = _placeholders(entry)
         _check_parameters(place, entry, "the command", dict.fromkeys(names), takes_any=False)
-        return {}, dict.fromkeys(names, str)  # a program gets its arguments as they were typed
+        return {}, dict.fromkeys(names, str), {}  # a program gets its arguments as they were typed
     files: dict[str, Path] = {}
     kinds: dict[str, type] = {}
+    scripts: dict[str, ScriptPlan] = {}
     for use in entry.use.options if entry.use else [family]:
         files[use] = _file(place.at("use"), use)
-        defaults, takes_any = _read_signature(place.at("use"), use, files[use])
+        module = read_module(files[use])
+        if entry.args or entry.batch_name or is_script(module, place.folder, entry.search):
+            scripts[use] = _plan(place, entry, use, files[use])
+            kinds |= dict.fromkeys(_placeholders(entry), str)
+            continue
+        defaults, takes_any = _read_signature(module, place.folder)
         _check_parameters(place, entry, use, defaults, takes_any=takes_any)
         kinds |= {key: type(d.value) for key, d in defaults.items() if isinstance(d, ast.Constant)}
-    return files, kinds
+    return files, kinds, scripts
+
+
+def _plan(place: Place, entry: ModelEntry, use: str, file: Path) -> ScriptPlan:
+    names = _placeholders(entry)
+    if entry.search in names and entry.batch_name:
+        place.at("batch_name").fail(f"'args' has {{{entry.search}}} already. Remove one.")
+    finds = entry.search not in names and bool(entry.search == "batch" or entry.batch_name)
+    try:
+        plan = plan_script(file, place.folder, entry.batch_name, finds_batch=finds)
+    except ScriptError:
+        if _is_sized(entry) or entry.search in entry.params:
+            raise
+        plan = plan_script(file, place.folder, None, finds_batch=False)
+    taken = dict.fromkeys([*names, *([entry.search] if plan.batch_place else [])])
+    _check_parameters(place, entry, use, taken, takes_any=False, plan=plan)
+    return plan
 
 
 def _file(place: Place, use: str) -> Path:
-    if use.endswith(".py") or "/" in use:
-        return place.existing_path(use)
+    if use.endswith((".py", ".ipynb")) or "/" in use:
+        return Path(os.path.normpath(place.existing_path(use)))
     shipped = {file.stem: file for file in sorted(paths.MODELS.glob("*.py"))}
     if use not in shipped:
         hint = f"{suggest(use, shipped)} For a file of your own, write 'use: ./{use}.py'."
@@ -136,15 +159,21 @@ def _file(place: Place, use: str) -> Path:
 
 
 def _check_parameters(
-    place: Place, entry: ModelEntry, owner: str, defaults: Defaults, *, takes_any: bool
+    place: Place,
+    entry: ModelEntry,
+    owner: str,
+    defaults: Defaults,
+    *,
+    takes_any: bool,
+    plan: ScriptPlan | None = None,
 ) -> None:
     given = {name: place.at("params", name) for name in entry.params}
-    if not _has_no_size(entry):
+    if not _has_no_size(entry, plan):
         given.setdefault(entry.search, place.at("search"))
     for name in given:
         if not takes_any and name not in defaults:
             hint = suggest(name, defaults)
-            if entry.command:
+            if entry.command or plan:
                 hint = f'Put "{{{name}}}" among its arguments.'
             given[name].fail(f"{owner} has no parameter '{name}'. {hint}")
     for name, default in defaults.items():

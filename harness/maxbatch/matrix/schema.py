@@ -77,6 +77,12 @@ def _listed(value: Any) -> list[Any]:
 def _command(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list) or not value:
         raise ValueError('takes a list, such as [python, train.py, --batch, "{batch}"]')
+    return _arguments(value)
+
+
+def _arguments(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise ValueError("takes a list, such as [--data, small]")
     if any(isinstance(argument, dict) for argument in value):
         raise ValueError('needs quotes around an argument with braces, as in "{batch}"')
     return tuple(map(values.text, value))
@@ -102,6 +108,9 @@ class Section(BaseModel):
 class EnvironmentEntry(Section):
     tensorflow: _Texts = None
     keras: _Texts = None
+    torch: _Texts = None
+    jax: _Texts = None
+    ref: _Texts = None
     python: Annotated[Axis | None, _axis(values.python)] = None
     backend: Annotated[Axis | None, _axis(_choice(*FRAMEWORKS))] = None
     cuda: Annotated[Axis | None, _axis(values.dotted)] = None
@@ -127,6 +136,8 @@ class EnvironmentEntry(Section):
 class ModelEntry(Section):
     use: _Texts = None
     command: Annotated[tuple[str, ...] | None, PlainValidator(_command)] = None
+    args: Annotated[tuple[str, ...], PlainValidator(_arguments)] = ()
+    batch_name: _Text = None
     memory: Annotated[Axis | None, _axis(values.memory)] = None
     params: Annotated[dict[str, Annotated[Axis, _axis(lambda value: value)]], _Mapping] = {}
     measure: Annotated[

@@ -2,12 +2,16 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from packaging.version import Version
+
 from maxbatch import paths
 from maxbatch.errors import UserError, suggest
+from maxbatch.frameworks import FRAMEWORKS
+from maxbatch.matrix.refs import Checkout
 from maxbatch.matrix.values import Memory
 from maxbatch.results.format import MeterName, MetricName
 
@@ -24,6 +28,20 @@ class Pin:
     version: str | None = None  # as typed; may be `latest` or `nightly`
     source: Path | str | None = None  # a folder, a wheel, or a URL
     requirement: str | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        if not (self.version and self.version[0].isdigit()):
+            return False
+        parsed = Version(self.version)
+        return len(parsed.release) > 2 or parsed.public != parsed.base_version or bool(parsed.local)
+
+    @property
+    def specifier(self) -> str:
+        """A version of one or two parts stands for its newest patch."""
+        if not (self.version and self.version[0].isdigit()):
+            return ""
+        return f"=={self.version}" if self.is_exact else f"=={self.version}.*"
 
 
 @dataclass(frozen=True)
@@ -45,6 +63,33 @@ class EnvironmentSpec:
     variables: dict[str, str] = field(default_factory=dict)  # those of `pass_env` too
     lock: tuple[str, ...] | None = None  # exactly these packages, with nothing to resolve
     lock_is_users: bool = False  # that lock was its owner's, so maxbatch adds no CUDA unasked
+    checkout: Checkout | None = None  # of its `ref`, in which the paths above lie
+
+    @property
+    def framework(self) -> str | None:
+        """Where the matrix says. Otherwise the packages that it turns out to have decide."""
+        pinned = [p.name for p in self.pins if p.name in FRAMEWORKS and not p.requirement]
+        named = self.backend or self.variables.get("KERAS_BACKEND")
+        return named or (pinned[0] if len(pinned) == 1 and not self.requirements else None)
+
+    def place(self, path: Path) -> Path:
+        """Where it has a path of the working tree."""
+        return self.checkout.place(path) if self.checkout else path
+
+    def at(self, checkout: Checkout | None) -> "EnvironmentSpec":
+        """The same at another ref, with the dependency files of that."""
+
+        def moved(path: Any) -> Any:
+            if not isinstance(path, Path):
+                return path
+            path = (
+                self.checkout.origin(path) if self.checkout else path.parent.resolve() / path.name
+            )
+            return checkout.place(path) if checkout else path
+
+        pins = tuple(replace(pin, source=moved(pin.source)) for pin in self.pins)
+        files = {"requirements": moved(self.requirements), "project": moved(self.project)}
+        return replace(self, checkout=checkout, pins=pins, **files)
 
     @property
     def user_managed(self) -> bool:
@@ -72,6 +117,10 @@ class ModelSpec:
     size: int | None  # for leaks and step time, where the matrix fixes it
     steps: int | None = None  # of a trial, where the matrix fixes them
     compared_with: str | None = None  # the model that has the first value of `compare`
+    is_script: bool = False  # its file has no `build`
+    args: tuple[str, ...] = ()
+    batch_name: str | None = None
+    finds_batch: bool = False  # its size is to be found in the script, and is not among its `args`
 
     @property
     def group(self) -> str:
@@ -115,6 +164,7 @@ class Matrix:
     environments: dict[str, EnvironmentSpec]
     models: dict[str, ModelSpec]
     cells: tuple[CellSpec, ...]
+    batch_places: dict[str, str] = field(default_factory=dict)  # of each script, by its `use`
 
     def select(self, environments: Iterable[str], models: Iterable[str]) -> list[CellSpec]:
         chosen_environments = choose("environment", environments, self.environments.values())

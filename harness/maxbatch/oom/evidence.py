@@ -34,7 +34,10 @@ _MOST_MATCHES = 100
 
 
 class Log:
-    def __init__(self, text: str) -> None:
+    """`is_intact` is for one that came straight from its process, so that no line was broken."""
+
+    def __init__(self, text: str, *, is_intact: bool = False) -> None:
+        self.is_intact = is_intact
         lines = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
         self._text = _STAMP.sub("\n", "\n" + lines)
         self.squashed = self._text.translate(_SPACE)
@@ -59,6 +62,9 @@ class Log:
     def exactly(self, start: int, end: int) -> str:
         """This part of `squashed`, with its spaces."""
         return " ".join(self._text[self._origin(start) : self._origin(end - 1) + 1].split())
+
+    def has_in_a_line(self, words: str, start: int, end: int) -> bool:
+        return words in self._text[self._origin(start) : self._origin(end - 1) + 2]
 
     def quote(self, start: int, end: int) -> str:
         """The line that holds this part of `squashed`, or the part alone if that line is long."""
@@ -102,8 +108,9 @@ class Evidence:
 
 
 def find_evidence(text: str) -> Evidence | None:
-    """The most telling sign in `text` that memory ran out: of several, the largest request."""
-    return max(oom_evidence(Log(text)), key=lambda evidence: evidence.requested, default=None)
+    """The most telling sign in a trial's log that memory ran out: of several, the largest."""
+    found = oom_evidence(Log(text, is_intact=True))
+    return max(found, key=lambda evidence: evidence.requested, default=None)
 
 
 def oom_evidence(log: Log) -> list[Evidence]:
@@ -136,6 +143,8 @@ def all_evidence(log: Log, among: Sequence[Signature]) -> list[Evidence]:
 
 def _matches(signature: Signature, log: Log) -> Iterator[Evidence]:
     for match in signature.pattern.finditer(log.squashed) if signature.key in log.squashed else ():
+        if log.is_intact and not log.has_in_a_line(signature.words, *match.span()):
+            continue
         # Words quoted whole, as in `if "CUDA out of memory" in ...`, are a program's source.
         quote = log.squashed[max(match.start() - 1, 0) : match.start()]
         if not (quote in ("'", '"') and log.squashed.startswith(f"{quote}in", match.end())):

@@ -26,10 +26,10 @@ OWN_WORDS = {
     "Run": "id maxbatch matrix matrix_id baseline layout planned task notes",
     "Machine": "processor system",
     "Gpu": "name capability driver",
-    "Environment": "python packages framework switches asked notes facts problem",
+    "Environment": "python packages framework commit switches asked notes facts problem",
     "BudgetCheck": "meter result reason",
     "Cell": "id environment record model search model_hash device device_name meter imitates "
-    "reason measure outside_pool measurement_id",
+    "reason measure outside_pool measurement_id batch_place",
     "Trial": "purpose message partner",
     "Allocation": "dtype",
     "OomDiagnosis": "cause op during map lines",
@@ -51,7 +51,14 @@ OWN_WORDS = {
     "Trend": "cell metric",
     "TrendStep": "accepted",
 }
-USERS_WORDS = "Environment.log", "Cell.command", "Trial.log", "Culprit.subject", "Culprit.link"
+USERS_WORDS = (
+    "Environment.log",
+    "Cell.command",
+    "Cell.args",
+    "Trial.log",
+    "Culprit.subject",
+    "Culprit.link",
+)
 
 MATRIX_FOLDER = "<matrix>"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false|on|off|yes|no|", re.I)

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from maxbatch.environments.commands import UnavailableError
+from maxbatch.environments.dependency_file.formats import read_declared
 from maxbatch.environments.locked import parse_lock
+from maxbatch.errors import UserError
+from maxbatch.matrix.refs import find_checkout
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix
 from maxbatch.publish.export import MATRIX_FOLDER
 from maxbatch.results.format import Environment, is_withheld
@@ -32,6 +35,10 @@ def spec_from_record(
         for key in record.cuda.keys() & {"cuda_home", "cudnn_home"}
     }
     lock = parse_lock(record.lock)
+    try:
+        checkout = find_checkout(matrix.folder, record.commit) if record.commit else None
+    except UserError:
+        raise UnavailableError(f"This repository lacks its commit, {record.commit}.") from None
     return EnvironmentSpec(
         name=name,
         family=name,
@@ -45,13 +52,17 @@ def spec_from_record(
         variables={
             k: restore(f"${k}", v, now.variables.get(k)) for k, v in record.variables.items()
         },
+        checkout=checkout,
         **homes,
     )
 
 
 def with_packages_of(today: EnvironmentSpec, earlier: EnvironmentSpec) -> EnvironmentSpec:
     """For where today's packages are the same, which also serves those that no index has."""
-    kept = {key: getattr(earlier, key) for key in ("name", "switches", "variables", "backend")}
+    kept = {
+        key: getattr(earlier, key)
+        for key in ("name", "switches", "variables", "backend", "checkout")
+    }
     return replace(today, **kept)
 
 
@@ -66,7 +77,7 @@ def _address(stored: str, matrix: Matrix) -> str:
         return stored.replace(f"file://{MATRIX_FOLDER}", matrix.folder.resolve().as_uri())
     last, at, commit = stored.rpartition("/")[2].partition("@")
     for spec in matrix.environments.values():
-        text = spec.requirements.read_text(errors="replace") if spec.requirements else ""
+        text = " ".join(read_declared(spec.requirements).lines) if spec.requirements else ""
         for pin in spec.pins:
             source = pin.source.resolve().as_uri() if isinstance(pin.source, Path) else pin.source
             text += f" {source or pin.requirement}"

@@ -3,11 +3,10 @@
 import functools
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from maxbatch.matrix.specs import Matrix
-from maxbatch.paths import public_name
 from maxbatch.results.format import Run
 from maxbatch.secrecy import KNOWN_TOKEN, looks_secret
 
@@ -23,6 +22,8 @@ _LITERAL = re.compile(r"""(["'])((?:(?!\1)\S){6,})\1""")
 _GIVEN = re.compile(
     r"""(?:--([\w-]+)[= ]|\b(\w+)=)([^\s"'(){}$;,.\[\]-][^\s"'();,]{3,})(?![(\w])"""
 )
+_SETTING = re.compile(r"""([\w.-]+)["']?[ \t]*[:=](?=\s*["']?([^\s,"']*))""")
+_NO_VALUE = re.compile(r"(?i)|null|none|true|false|~|\$.*|<.*")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'|#.*""")
 
 
@@ -69,6 +70,14 @@ def line_with_secret(text: str, known: Collection[str] = (), *, is_code: bool = 
     return 0
 
 
+def _secret_setting(text: str) -> int:
+    """The line of a file of settings in which a key that looks secret has a value, or 0."""
+    for found in _SETTING.finditer(text):
+        if looks_secret(found[1]) and not _NO_VALUE.fullmatch(found[2]):
+            return text.count("\n", 0, found.start()) + 1
+    return 0
+
+
 def _secret_values(value: Any, is_secret: bool = False) -> Iterator[str]:
     """The lines that stand under a name that looks secret, however deep."""
     if isinstance(value, dict):
@@ -102,7 +111,7 @@ def _texts(run: Run) -> Iterator[tuple[str, str]]:
             yield from ((f"{key} = {value!r}", f"${key} of {name}") for key, value in shown)
     for cell in run.by_side().values():
         yield from ((trial.log, f"the log of {cell.id} at {trial.size}") for trial in cell.trials)
-        command = " ".join(cell.command)
+        command = " ".join(cell.command or cell.args)
         for key, value in cell.params.items():
             yield f"{key} = {value!r}", f"the parameter {key} of {cell.model}"
             command = command.replace(f"{{{key}}}", str(value))
@@ -110,13 +119,17 @@ def _texts(run: Run) -> Iterator[tuple[str, str]]:
     yield from ((each.subject, f"the subject of {each.commit}") for each in run.culprits)
 
 
-def find_secret(matrix: Matrix, run: Run) -> str | None:
-    """Where the first one is."""
+def find_secret(matrix: Matrix, run: Run, carried: Iterable[tuple[str, str]]) -> str | None:
+    """Where the first one is. `carried` has the name and the text of each of the user's files."""
     known = _known_secrets(matrix)
     models = [matrix.models[name] for name in dict.fromkeys(cell.model for cell in run.cells)]
-    for file in dict.fromkeys(m.file for m in models if m.file and not m.is_shipped):
-        if number := line_with_secret(file.read_text(errors="replace"), known, is_code=True):
-            return f"{public_name(file, matrix.folder)}:{number}"
+    for name, text in dict.fromkeys(carried):
+        numbers = [line_with_secret(text, known, is_code=True)]
+        numbers += (
+            [] if name.endswith(".py") else [line_with_secret(text, known), _secret_setting(text)]
+        )
+        if any(numbers):
+            return f"{name}:{min(filter(None, numbers))}"
     for model in models:  # a script would hold every parameter
         for name in (name for name, v in model.params.items() if any(_secret_values({name: v}))):
             return f"the parameter {name} of {model.name}"

@@ -9,7 +9,9 @@ from maxbatch.units import show_change
 
 def change(each: Change) -> str:
     name = f"${each.name}" if each.kind == "variable" else each.name
-    absent = "unset" if each.kind in ("variable", "switch") else "absent"
+    absent = {"variable": "unset", "switch": "unset", "code": "working tree"}.get(
+        each.kind, "absent"
+    )
     values = (absent if value is None else value or '""' for value in (each.before, each.after))
     return f"{name} {' -> '.join(values)}"
 

@@ -17,6 +17,7 @@ _SAID_BETTER_BY = {
 def contents(environment: Environment) -> dict[tuple[str, str], str]:
     """By kind and name. A package from a source shows that, as its version may never change."""
     tables = {
+        "code": {"commit": environment.commit[:12]} if environment.commit else {},
         "python": {"python": environment.python},
         "package": environment.packages | environment.sources(),
         "cuda": {k: v for k, v in environment.cuda.items() if k != "conda"},
@@ -29,7 +30,7 @@ def contents(environment: Environment) -> dict[tuple[str, str], str]:
 
 
 def rank(kind: str, name: str) -> tuple[bool, bool, str]:
-    return kind == "package" and not name.startswith(_LEADING), kind != "python", name
+    return kind == "package" and not name.startswith(_LEADING), kind not in ("code", "python"), name
 
 
 def differences(before: Environment, after: Environment) -> list[Change]:

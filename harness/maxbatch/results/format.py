@@ -104,6 +104,7 @@ class Environment(Record):
     as_of: datetime | None = None
     variables: dict[str, Any] = {}
     framework: str | None = None
+    commit: str = ""  # of the user's own repository, where it has a `ref`
     switches: dict[str, str] = {}
     cuda: dict[str, Any] = {}
     asked: dict[str, str] = {}
@@ -302,6 +303,8 @@ class Cell(Record):
     record: str = ""  # its key in `environments`, where merged shards differ
     model: str
     command: list[str] = []
+    args: list[str] = []
+    batch_place: str = ""  # where a script's batch was set
     params: dict[str, Any] = {}
     search: str = "batch"
     step: int = 1

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from maxbatch import paths
+from maxbatch.environments import pytorch
 from maxbatch.environments.locked import parse_lock
 from maxbatch.frameworks import FRAMEWORKS, framework_named
 from maxbatch.oom.signatures import SIGNATURES
@@ -17,8 +18,10 @@ from maxbatch.results.store import SCRIPT_MARK
 from maxbatch.worker.protocol import Request
 
 # Each needs only those before it.
-_BASICS = "protocol", "floor", "process", "turns", "cuda", "framework"
-_MODULES = *_BASICS, *FRAMEWORKS, "loops", "standalone"
+_BASICS = "protocol", "floor", "process", "tree_memory", "turns", "cuda", "framework"
+_FILES = "patching", "view", "landlock", "writes"
+_SCRIPTS = "script_steps", "script_calls", "script_keras", "script"
+_MODULES = *_BASICS, *FRAMEWORKS, "loops", "model", *_FILES, *_SCRIPTS, "standalone"
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,20 @@ class ScriptSide:
 
 
 def assemble(name: str, comments: list[str], source: str, sides: Mapping[str, ScriptSide]) -> str:
-    """`source` is the model's, if it has any. Every value is written as a Python literal."""
+    """`source` is a shipped model's. Every value is written as a Python literal."""
     after = sides["after"]
-    run = f"lambda side: reproduce_model(side, MODEL, {after.request.loop})"
-    run = "reproduce_command" if after.request.command else run
+    files = {
+        k: v for k, v in after.request.files.items() if sides["before"].request.files.get(k) == v
+    }
+    run = _run([side.request for side in sides.values()], source)
     shared = {
         k: v for k, v in sides["before"].variables.items() if (k, v) in after.variables.items()
     }
     ending = [
         _listed("VARIABLES = {}", (f"{name!r}: {value!r}" for name, value in shared.items())),
-        _listed("SIDES = {}", (f"{k!r}: {_side(side, shared)}" for k, side in sides.items())),
+        _listed(
+            "SIDES = {}", (f"{k!r}: {_side(side, shared, files)}" for k, side in sides.items())
+        ),
         _listed("OOM_SIGNS = []", (repr(each.words) for each in SIGNATURES)),
         "SETUP = " + _literal("\n".join(_setup(k, side.environment) for k, side in sides.items())),
         f'if __name__ == "__main__":\n    reproduce(SETUP, SIDES, {run}, OOM_SIGNS)',
@@ -53,8 +60,42 @@ def assemble(name: str, comments: list[str], source: str, sides: Mapping[str, Sc
         *(f"#   {label}/bin/python {name} {label}" for label in sides),
         *imports,
     ]
-    model = [] if after.request.command else [f"MODEL = {_literal(source)}"]
+    model = [f"MODEL = {_literal(source)}"] if source else []
+    model += (
+        [f"FILES = {_files(files)}"] if any(side.request.files for side in sides.values()) else []
+    )
     return "\n\n\n".join(["\n".join(header), *model, *definitions, *ending]) + "\n"
+
+
+def _run(requests: list[Request], source: str) -> str:
+    """Two refs may have a script on one side, and a `build` on the other."""
+    request = requests[-1]
+    side = "with_files(side)" if request.files else "side"
+    text = "MODEL" if source else "side.request.files[side.request.model]"
+    model = f"reproduce_model({side}, {text}, {request.loop}, report)"
+    script = f"reproduce_script(side, {request.loop}, report)"
+    if request.command:
+        return f"lambda side, report: reproduce_command({side})"
+    kinds = {bool(each.script) for each in requests}
+    call = f"{script} if side.request.script else {model}" if len(kinds) > 1 else ""
+    return f"lambda side, report: {call or (script if request.script else model)}"
+
+
+def _files(files: Mapping[str, str]) -> str:
+    """Exact, since a script's edits go by position."""
+    rows = "".join(f"{name!r}: {_exact_literal(text)},\n" for name, text in files.items())
+    return f"{{\n{rows}}}"
+
+
+def _exact_literal(text: str) -> str:
+    readable = f"{_literal(text)}[1:]"
+    is_exact = readable.startswith("r") and ast.literal_eval(readable[:-4]) == f"\n{text}"
+    return readable if is_exact else _quoted_lines(text)
+
+
+def _quoted_lines(text: str) -> str:
+    lines = "".join(f"    {line!r}\n" for line in text.splitlines(keepends=True))
+    return f"(\n{lines}    ''\n)"
 
 
 def _listed(empty: str, items: Iterable[str]) -> str:
@@ -84,7 +125,7 @@ def _statements() -> list[tuple[ast.stmt, str]]:
 def _defined_by(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name}
-    return _names_in(node, ast.Store) if isinstance(node, ast.Assign) else set()
+    return _names_in(node, ast.Store) if isinstance(node, ast.Assign | ast.AnnAssign) else set()
 
 
 def _needed_by(code: str) -> tuple[list[str], list[str]]:
@@ -101,9 +142,13 @@ def _needed_by(code: str) -> tuple[list[str], list[str]]:
     return imports, [text for node, text in _statements() if node in taken]
 
 
-def _side(side: ScriptSide, shared: Mapping[str, str]) -> str:
-    given = side.request._replace(model=None)._asdict().items()
+def _side(side: ScriptSide, shared: Mapping[str, str], files: Mapping[str, str]) -> str:
+    given = side.request._replace(files={})._asdict().items()
     fields = ", ".join(f"{k}={v!r}" for k, v in given if v != Request._field_defaults[k])
+    if side.request.files:
+        differing = {k: v for k, v in side.request.files.items() if k not in files}
+        own_files = "".join(f", {k!r}: {v!r}" for k, v in differing.items())
+        fields += f", files={{**FILES{own_files}}}"
     framework = type(framework_named(None if side.request.command else side.request.framework))
     own = "".join(f", {k!r}: {v!r}" for k, v in side.variables.items() if k not in shared)
     parts = f"Request({fields})", framework.__name__, f"{{**VARIABLES{own}}}"
@@ -122,8 +167,7 @@ def _literal(text: str) -> str:
         for quotes in ("'''", '"""'):
             if quotes not in text and not text.rstrip().endswith("\\"):
                 return f"r{quotes}\n{text.rstrip()}\n{quotes}"
-    lines = "".join(f"    {line!r}\n" for line in text.splitlines(keepends=True))
-    return f"(\n{lines}    ''\n)"
+    return _quoted_lines(text)
 
 
 def _setup(side: str, environment: Environment) -> str:
@@ -133,7 +177,8 @@ def _setup(side: str, environment: Environment) -> str:
     lines = [f"uv venv --no-project --python {shlex.quote(minor)} {side}"]
     if words:
         rows = (shlex.join(words[i : i + 3]) for i in range(0, len(words), 3))
-        lines.append(" \\\n  ".join([f"uv pip install --python {side} --no-deps", *rows]))
+        links = [f"--find-links {shlex.quote(page)}" for page in pytorch.pages(lock)]
+        lines.append(" \\\n  ".join([f"uv pip install --python {side} --no-deps", *links, *rows]))
     if "nvidia-cuda-nvrtc-cu11" in environment.packages:
         folder = f"{side}/lib/python{minor}/site-packages/nvidia/cuda_nvrtc/lib"
         lines.append(f"ln -s libnvrtc.so.11.2 {shlex.quote(folder)}/libnvrtc.so")

@@ -5,25 +5,31 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import decode_source
-from pathlib import Path
 
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.group_run import Baseline, Place
 from maxbatch.engine.journal import ScriptRan
 from maxbatch.engine.scheduler import Job, Kind
 from maxbatch.environments.libraries import HOME_VARIABLES
+from maxbatch.matrix.carried import Carried
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Attempt, Metric
 from maxbatch.oom.evidence import find_evidence
-from maxbatch.paths import public_name
 from maxbatch.publish.export import Exporter
 from maxbatch.report import labels
 from maxbatch.results.digest import digest
 from maxbatch.results.format import CellReference, Comparison, Script, Verdict
 from maxbatch.scripts.assemble import ScriptSide, assemble
-from maxbatch.trial.variables import attempt_variables, framework_variables, merged
+from maxbatch.trial.variables import (
+    SCRIPT_VARIABLES,
+    attempt_variables,
+    framework_variables,
+    merged,
+)
+from maxbatch.worker.protocol import Request
 
 _RESULT = re.compile(r"^RESULT: (fits|[-+.\de]+ [a-z ]+)$", re.M)
+_FILE = "the file "
 
 
 def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Baseline]) -> None:
@@ -36,6 +42,8 @@ def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Base
             before = engine.places[each.before.cell]
         elif (environment := baselines[after.spec.id].environment) and not each.reason:
             before = replace(after, spec=replace(after.spec, environment=environment))
+            if environment.checkout != after.spec.environment.checkout:
+                continue  # an earlier run does not say which files that commit needs
         models = before.spec.model, after.spec.model
         # A need alone is asked for where time is short.
         if (
@@ -69,11 +77,10 @@ def _write(
     mark = digest(old.measurement_id, new.measurement_id, metric.name, size)[:6]
     name = f"repro-{plain}-{mark}.py"
     attempt = Attempt(size, shown.name, steps=max(old.steps, new.steps))
-    sides = {label: _side(engine, exporter, place, attempt) for label, place in places.items()}
     folder = engine.environments.matrix.folder
-    files = sorted({Path(path) for path in new.imports} - {model.file})
-    files = [file for file in files if file.is_relative_to(folder) or file.suffix == ".py"]
-    needs = [f"the file {public_name(file, folder)}" for file in files]
+    carried = {label: place.carried(folder) for label, place in places.items()}
+    sides = {k: _side(engine, exporter, place, attempt, carried[k]) for k, place in places.items()}
+    needs = [f"{_FILE}{name}" for each in carried.values() for name in each.left_out]
     for side in sides.values():
         record = side.environment
         needs += [f"a value for ${key}" for key in record.variables if key not in side.variables]
@@ -81,7 +88,7 @@ def _write(
         homes = [key for key in record.cuda if key.endswith("_home")]
         needs += [f"the folder of {key} in ${HOME_VARIABLES[key]}" for key in homes]
     needs = list(dict.fromkeys(needs))
-    source = decode_source(model.file.read_bytes()) if model.file else ""
+    source = decode_source(model.file.read_bytes()) if model.file and model.is_shipped else ""
     values = metric.side_value(comparison, old, new), metric.side_value(comparison, new, old)
     finding = (
         f"The {metric.title(new)} is {values[0]} in {old.id}, and {values[1]} in {new.id}, on a "
@@ -100,7 +107,9 @@ def _write(
     )
 
 
-def _side(engine: Engine, exporter: Exporter, place: Place, attempt: Attempt) -> ScriptSide:
+def _side(
+    engine: Engine, exporter: Exporter, place: Place, attempt: Attempt, carried: Carried
+) -> ScriptSide:
     name, meter, metric = place.spec.environment.name, place.meter, METRICS[attempt.purpose]
     runner, private = engine.environments.runners[name], engine.environments.records[name]
     record = exporter.export(private)
@@ -114,10 +123,22 @@ def _side(engine: Engine, exporter: Exporter, place: Place, attempt: Attempt) ->
         # Its default depends on the processor, and it moves the peak by up to a third.
         if onednn := record.facts.get("oneDNN"):
             variables["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn == "on"))
-    variables = merged(variables, dict(record.variables.items() & private.variables.items()))
-    request = runner.request(place.spec.model, meter, attempt)
+    public = dict(record.variables.items() & private.variables.items())
+    variables = merged(variables, runner.own_variables(place.spec.model), public)
+    request = _portable(runner.request(place.spec.model, meter, attempt), carried)
+    variables |= SCRIPT_VARIABLES if request.script else {}
     limit = None if metric.follows_memory or metric.runs_alone else meter.resident_limit
     return ScriptSide(record, request, variables, limit, [*runner.installed.cuda.places])
+
+
+def _portable(request: Request, carried: Carried) -> Request:
+    """With the names that files have in the script, and no path of this machine."""
+    names = {str(path): name for path, name in carried.names.items()}
+    if script := request.script:
+        edits = {names[path]: each for path, each in script.edits.items() if path in names}
+        request = request._replace(script=script._replace(edits=edits))
+    model = names.get(request.model or "")
+    return request._replace(model=model, files=carried.texts, relocation=None)
 
 
 def _start(
@@ -150,7 +171,10 @@ def _start(
             take(side, result)
             continue
         runner = pool.runners[place.spec.environment.name]
-        work = functools.partial(runner.script, script.text, side, place.spec.model, place.meter)
+        is_whole = not any(need.startswith((_FILE, "a value")) for need in script.needs)
+        work = functools.partial(
+            runner.script, script.text, side, place.spec.model, place.meter, is_whole
+        )
         kind: Kind = "alone" if metric.runs_alone else "trial"
         rank = int(side == "before")  # the side that runs out of memory sleeps, so it goes first
         pool.scheduler.submit(Job(kind, work, functools.partial(on_end, side), rank=rank))

@@ -25,6 +25,8 @@ MOST_SAMPLES = 250
 LOG_CHARACTERS = 4000
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+# A framework's own log tells of refused requests that it gets over. A failed op is not one of them.
+_WORKED_AROUND = re.compile(r"^.{0,200}?\.(cc|h|cpp):\d+\](?!.*OP_REQUIRES failed).*", re.M)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ def judge(output: WorkerOutput, meter: Meter, folder: Path) -> Judgement:
         return Judgement(Outcome.OOM, f"Resident memory passed the budget of {sizes}.")
     code = output.exited.code if output.exited else output.returncode
     if output.done or output.killed == "followed" or (output.exited and not code):
-        if oom := _by_evidence(refused_program(output.whole_log), meter):
+        # A handler that skips the batch, or a pipe, can hide a command's failure from its status.
+        said = _WORKED_AROUND.sub("", log) if output.exited or output.killed else ""
+        if oom := _by_evidence(f"{said}\n{refused_program(output.whole_log)}", meter):
             return oom
         if meter.device == "gpu" and output.used_nothing:
             message = "It took no memory on the GPU, so it did not run there."

@@ -8,7 +8,7 @@ import re
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from maxbatch.device.choose import Device
@@ -18,8 +18,12 @@ from maxbatch.environments.ensure import InstalledEnvironment
 from maxbatch.frameworks import framework_named
 from maxbatch.frameworks.base import XLA_RAN, Framework
 from maxbatch.matrix.cards import CONTEXT, total_bytes
+from maxbatch.matrix.environments import RESERVED_VARIABLES
 from maxbatch.matrix.models import PLACEHOLDER
-from maxbatch.matrix.specs import ModelSpec
+from maxbatch.matrix.script import ScriptError
+from maxbatch.matrix.script.plan import ScriptPlan, is_script, plan_script
+from maxbatch.matrix.script.source import read_module
+from maxbatch.matrix.specs import EnvironmentSpec, ModelSpec
 from maxbatch.meters import Meter
 from maxbatch.metrics import metric_of
 from maxbatch.metrics.base import Attempt, Metric
@@ -29,7 +33,13 @@ from maxbatch.results.format import Outcome, Record, Trial
 from maxbatch.trial.launch import Forks, Interpreter
 from maxbatch.trial.outcome import make_trial
 from maxbatch.trial.profiles import read_profile
-from maxbatch.trial.variables import attempt_variables, merged, script_variables, trial_variables
+from maxbatch.trial.variables import (
+    SCRIPT_VARIABLES,
+    attempt_variables,
+    merged,
+    script_variables,
+    trial_variables,
+)
 from maxbatch.trial.watch import Limits, WorkerOutput, watch
 from maxbatch.units import MIB
 from maxbatch.worker.protocol import FileUsed, Recorded, Request
@@ -42,7 +52,9 @@ def arguments(model: ModelSpec, size: int) -> list[str]:
     """A value is put in once, and stays one argument: there is no shell."""
     values = {**model.params, model.search: size}
     shown = {name: v if isinstance(v, str) else json.dumps(v) for name, v in values.items()}
-    return [PLACEHOLDER.sub(lambda found: shown[found[1]], part) for part in model.command or ()]
+    return [
+        PLACEHOLDER.sub(lambda found: shown[found[1]], part) for part in model.command or model.args
+    ]
 
 
 def named_files(command: list[str], folder: Path) -> dict[Path, str]:
@@ -82,6 +94,7 @@ class TrialResult(Record):
     settings: dict[str, str] = {}
     libraries: list[str] = []
     outside_pool: str = ""  # why the pool's cap does not bound this model, if it does not
+    batch_place: str = ""
 
 
 Answer = tuple[TrialResult, str]  # and the trial's whole log
@@ -94,8 +107,37 @@ class Runner:
     cards: GpuPool | None
     forks: Forks
     folder: Path
-    chosen: dict[str, str]  # the matrix's variables
-    switches: dict[str, str]
+    spec: EnvironmentSpec
+    _plans: dict[object, ScriptPlan | None] = field(default_factory=dict)
+
+    @property
+    def switches(self) -> dict[str, str]:
+        return self.spec.switches
+
+    def file_of(self, model: ModelSpec) -> Path | None:
+        return model.file if model.is_shipped or not model.file else self.spec.place(model.file)
+
+    def plan(self, model: ModelSpec | None) -> ScriptPlan | None:
+        """Of a script. At a ref the file may be another kind, or missing: raises ScriptError."""
+        if not model or not (file := self.file_of(model)) or model.is_shipped:
+            return None
+        if (key := (file, model.batch_name, model.finds_batch, model.args)) not in self._plans:
+            runs_itself, finds = model.is_script, model.finds_batch
+            if self.spec.checkout and not (model.args or model.batch_name):
+                runs_itself = is_script(read_module(file), self.folder, model.search)
+                finds = finds or not model.is_script
+            plan = functools.partial(plan_script, file, self.folder, model.batch_name)
+            self._plans[key] = plan(finds_batch=finds) if runs_itself else None
+        return self._plans[key]
+
+    def own_variables(self, model: ModelSpec | None) -> dict[str, str]:
+        """A script's, but for those that hold it to its budget."""
+        plan = self.plan(model)
+        return {
+            k: v
+            for k, v in (plan.variables if plan else {}).items()
+            if k not in RESERVED_VARIABLES and k != "TF_CPP_MIN_LOG_LEVEL"
+        }
 
     @property
     def framework(self) -> Framework:
@@ -103,7 +145,7 @@ class Runner:
 
     @functools.cached_property
     def variables(self) -> dict[str, str]:
-        return trial_variables(self.installed, self.device, self.chosen, self.switches)
+        return trial_variables(self.installed, self.device, self.spec.variables, self.switches)
 
     def imitation(self, model: ModelSpec | None) -> dict[str, str]:
         """The variables that imitate a named card, where the cap alone does not."""
@@ -129,17 +171,29 @@ class Runner:
             request = request._replace(
                 duration=model.duration, deadline=0.8 * model.timeout, most_growth=meter.footprint
             )
+        if checkout := self.spec.checkout:
+            request = request._replace(relocation=(str(checkout.tree), str(checkout.root)))
         if model.command:
             return request._replace(command=arguments(model, attempt.size))
-        params = {**model.params, model.search: attempt.size}
-        return request._replace(model=str(model.file), params=params)
+        request = request._replace(model=str(self.file_of(model)))
+        if plan := self.plan(model):
+            is_batch = model.search == "batch" and bool(
+                plan.batch_place or "{batch}" in str(model.args)
+            )
+            script, files = plan.at(attempt.size, arguments(model, attempt.size), is_batch=is_batch)
+            return request._replace(script=script, files=files)
+        return request._replace(params={**model.params, model.search: attempt.size})
 
     def trial(
         self, model: ModelSpec | None, meter: Meter, attempt: Attempt, control: Control
     ) -> Answer:
         if attempt.records and meter.resident_limit:
             meter = replace(meter, size=meter.size + RECORDER_BYTES)
-        request, metric = self.request(model, meter, attempt), metric_of(attempt.purpose)
+        try:
+            request, metric = self.request(model, meter, attempt), metric_of(attempt.purpose)
+        except ScriptError as error:
+            failed = Trial(**attempt._asdict(), outcome=Outcome.ERROR, seconds=0, before_build=True)
+            return TrialResult(trial=failed.model_copy(update={"message": f"{error}."})), ""
         pooled = POOLED_POLL_SECONDS if meter.pool_bytes else POLL_SECONDS
         limits = Limits(
             # In turns, half the time is spent waiting.
@@ -154,7 +208,10 @@ class Runner:
         named = named_files(request.command, self.folder) if request.command else {}
         before = {file: (file.stat().st_mtime_ns, file_digest(file)) for file in named}
         variables = attempt_variables(metric, meter, attempt.seed)
-        variables = merged(variables, self.imitation(model), self.variables)
+        variables = merged(
+            variables, self.imitation(model), self.own_variables(model), self.variables
+        )
+        variables |= SCRIPT_VARIABLES if request.script else {}
         output = self._watch(
             request._replace(turns=control.turns), limits, variables, metric, meter
         )
@@ -162,7 +219,9 @@ class Runner:
             touched = not file.exists() or file.stat().st_mtime_ns != before[file][0]
             use_seen = use if use != "unknown" else "written" if touched else "read"
             output.files.append(FileUsed(str(file), use_seen, before[file][1]))
-        return self._result(output, meter, attempt), output.whole_log
+        result, plan = self._result(output, meter, attempt), self.plan(model)
+        result.batch_place = plan.batch_place if plan else ""
+        return result, output.whole_log
 
     def _result(self, output: WorkerOutput, meter: Meter, attempt: Attempt) -> TrialResult:
         trial = make_trial(output, meter, self.installed.cuda.folders(), self.folder)
@@ -184,19 +243,23 @@ class Runner:
             result.settings = self.framework.settings(*seen) | output.done.settings
         return result
 
-    def script(self, text: str, side: str, model: ModelSpec, meter: Meter, control: Control) -> str:
-        """What a standalone script prints. It holds itself to the budget."""
+    def script(
+        self, text: str, side: str, model: ModelSpec, meter: Meter, is_whole: bool, control: Control
+    ) -> str:
+        """What a standalone script prints. One that `is_whole` is given an empty folder."""
         with tempfile.TemporaryDirectory(dir=reaper().scratch) as folder:
             file = Path(folder, "repro.py")
             file.write_text(text, encoding="utf-8")
             # Its reader is told to put the model's other files beside it.
-            paths = [str(model.file.parent) if model.file else "", self.chosen.get("PYTHONPATH")]
-            variables = script_variables(self.installed, self.device, self.chosen)
+            beside = None if is_whole else self.file_of(model)
+            paths = [str(beside.parent) if beside else "", self.spec.variables.get("PYTHONPATH")]
+            variables = script_variables(self.installed, self.device, self.spec.variables)
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             request = Request(command=[str(self.installed.python), str(file), side])
             limits = Limits(model.timeout, meter.footprint, control.cancelled, POOLED_POLL_SECONDS)
             limits = replace(limits, on_idle=control.on_idle if meter.sleeps_aside else None)
-            return self._watch(request, limits, variables, None, meter).log
+            runner = replace(self, folder=Path(folder)) if is_whole else self
+            return runner._watch(request, limits, variables, None, meter).log
 
     def _compilations(self, variables: dict[str, str]) -> dict[str, str]:
         """XLA's own key leaves out the release, the flags and the card, so the folder has them."""

@@ -26,6 +26,8 @@ _THREAD_COUNTS = (
     "TF_NUM_INTRAOP_THREADS",
     "PJRT_NPROC",  # JAX
 )
+# A script is run many times, with nobody there to close a window or to want each run logged.
+SCRIPT_VARIABLES = {"MPLBACKEND": "Agg", "WANDB_MODE": "disabled"}
 
 
 def attempt_variables(metric: Metric, meter: Meter, seed: int) -> dict[str, str]:

@@ -16,7 +16,7 @@ from maxbatch.device import host
 from maxbatch.errors import StoppedError
 from maxbatch.reaper import reaper
 from maxbatch.trial.launch import Child, Launch, WorkerPipes, has_exited, idle_at
-from maxbatch.trial.tree import Tree
+from maxbatch.trial.tree import Tree, tree_memory
 from maxbatch.units import MIB
 from maxbatch.worker import protocol
 from maxbatch.worker.protocol import (
@@ -75,7 +75,9 @@ class WorkerOutput:
     resident: int | None = None  # the most seen, above what the imports took
     card: int | None = None  # the most that the gauge showed
     pools: dict[int, PoolUse] = field(default_factory=dict)  # the latest of each process
-    child_files: int = 0  # the most file pages seen in one child
+    own_files: int = 0  # the most file pages seen in the worker
+    child_files: int = 0  # and in one child
+    marks: list[int] = field(default_factory=list)  # that a command's Pythons gave
     killed: Cause | None = None
     returncode: int = 0
 
@@ -96,7 +98,10 @@ class WorkerOutput:
     @property
     def resident_peak(self) -> int | None:
         """The kernel's high-water mark catches a spike between polls; the polls catch children."""
-        marks = [self.resident, self.done.resident_peak if self.done else None]
+        marks = [self.resident, *self.marks]
+        if self.done and self.done.resident_peak is not None:
+            # Native code may have mapped a file and let it go, between the worker's own looks.
+            marks.append(self.done.resident_peak - max(self.own_files - self.done.file_bytes, 0))
         marks += [max(self.exited.high_water - self.child_files, 0)] if self.exited else []
         return max((mark for mark in marks if mark is not None), default=None)
 
@@ -130,20 +135,20 @@ def watch(launch: Launch, request: Request, limits: Limits) -> WorkerOutput:
         question = stack.enter_context(tempfile.TemporaryFile("w+"))
         json.dump(request._replace(channel=answering)._asdict(), question)
         question.seek(0)
-        others = request.turns[:2] if request.turns else ()
+        others, memory = request.turns[:2] if request.turns else (), tree_memory(scratch)
         try:
             process = launch(WorkerPipes(question.fileno(), logging, answering, others), scratch)
             reaper().adopt(process.pid)
         finally:
             os.close(answering)
             os.close(logging)
-        return _Watcher(process, answers, log, limits.poll).follow(limits)
+        tree = Tree(process.pid, memory, 5 * limits.poll)
+        return _Watcher(process, tree, answers, log).follow(limits)
 
 
 class _Watcher:
-    def __init__(self, process: Child, answers: int, log: int, poll: float) -> None:
-        self._process = process
-        self._tree = Tree(process.pid, 5 * poll)
+    def __init__(self, process: Child, tree: Tree, answers: int, log: int) -> None:
+        self._process, self._tree = process, tree
         self._answers, self._log = answers, log
         self._buffers = {answers: bytearray(), log: bytearray()}
         self._open = [answers, log]
@@ -179,7 +184,7 @@ class _Watcher:
         if self._pooled and any(each.peak for each in output.pools.values()):
             rows = zip(output.samples, self._pooled, strict=True)
             output.samples = [sample._replace(pool=used) for sample, used in rows]
-        output.child_files = self._tree.most_file_bytes
+        output.own_files, output.child_files = self._tree.most_file_bytes()
         output.whole_log = self._buffers[self._log].decode(errors="replace")
         return output
 
@@ -222,18 +227,16 @@ class _Watcher:
                 self._output.steps.append(event)
             case Recorded():
                 self._output.recorded = event
+            case protocol.HighWater():
+                self._output.marks.append(event.resident)
             case PoolUse():
                 self._output.pools[event.pid] = event
             case Ready():
                 self._output.ready, self._ready_at = event, time.monotonic()
                 self._tree.scan()
                 self._tree.anonymous_bytes()  # a quick command may be gone by the next poll
-            case Done():
-                self._output.done = event
-            case Raised():
-                self._output.raised = event
-            case Exited():
-                self._output.exited = event
+            case Done() | Raised() | Exited():
+                setattr(self._output, type(event).__name__.lower(), event)
 
     def _breach(self, limits: Limits, elapsed: float) -> Cause | None:
         output = self._output

@@ -9,31 +9,45 @@ import subprocess
 import sys
 import time
 import traceback
-from typing import Any, Callable, List, Optional
+from typing import Any, Callable, List, NoReturn, Optional, Union
 
 from . import loops
 from .cpu_pool import stop_sleeping
+from .cuda import first_card
 from .files import FileLog
 from .framework import Framework, apply_switches
-from .loops import load_build
-from .process import adopt_orphans, die_with_parent, loaded_libraries, restart_high_water
-from .protocol import Channel, Done, Event, Exited, Raised, Ready, Request, Started, WorkerError
-from .recording import make_recorder
+from .landlock import allow_writes_only_in
+from .model import load_build, run_model, start_work
+from .process import (
+    adopt_orphans,
+    die_with_parent,
+    follow_mappings,
+    loaded_libraries,
+    restart_high_water,
+)
+from .protocol import Channel, Done, Exited, Raised, Ready, Request, Started, WorkerError
+from .recording import Recorder, make_recorder
+from .relocation import Relocation
+from .script import run_script
+from .script_steps import ScriptSteps
 from .server import serve
 from .turns import wait_for_first_turn
+from .view import View
+from .writes import writable_folders
 
 
-def run_command(arguments: List[str], device: str, channel: Channel) -> Exited:
+def run_command(request: Request, channel: Channel) -> Exited:
     hook = os.path.join(os.path.dirname(__file__), "hook")
     variables = dict(
         os.environ,
         PYTHONPATH=os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")])),
         MAXBATCH_CHANNEL=channel.address(),
-        MAXBATCH_TRIAL_DEVICE=device,
+        MAXBATCH_TRIAL_DEVICE=request.device,
+        MAXBATCH_RELOCATION=json.dumps(request.relocation) if request.relocation else "",
     )
     baseline, start = restart_high_water(), time.perf_counter()
     child = subprocess.Popen(
-        arguments,
+        request.command or [],
         stdin=subprocess.DEVNULL,
         env=variables,
         preexec_fn=die_with_parent,  # noqa: PLW1509 (this process has one thread)
@@ -63,27 +77,71 @@ def test_allocation(framework: Framework, request: Request) -> Callable[..., Cal
     return lambda batch: lambda: b"\1" * batch
 
 
-def run(request: Request, channel: Channel, files: FileLog) -> Done:
-    wait_for_first_turn(request)
-    recorder = make_recorder(request) if request.records else None
-    framework = start_framework(request)
-    if request.skip_allocator_retry and request.pool_bytes and request.device == "cpu":
-        stop_sleeping()
-    apply_switches(framework.keras, request)
-    channel.send(Started(framework.facts()))
-    files.start()
-    if request.model:
-        build = load_build(files.read_code(request.model), request.model, "_maxbatch_model")
-    else:
-        build = test_allocation(framework, request)
-    if recorder:
-        recorder.start(framework.keras)
-        build = recorder.marking_steps(build)
-    done = loops.run_model(build, getattr(loops, request.loop), framework, request, channel.send)
-    if recorder:
-        gc.disable()  # the steps are over, and reading a profile makes many small objects
-        channel.send(recorder.stop())
-    return done._replace(libraries=loaded_libraries())
+class _Trial:
+    def __init__(self, request: Request) -> None:
+        self.request, self.channel = request, Channel(request.channel)
+        self.files = FileLog(self.channel)
+        self.recorder: Optional[Recorder] = None
+
+    def run(self) -> Union[Done, Exited]:
+        request, files, send = self.request, self.files, self.channel.send
+        if request.relocation:
+            Relocation(*request.relocation).start()
+        if request.command:
+            return run_command(request, self.channel)
+        framework, loop = self._start(), getattr(loops, request.loop)
+        before_step = self.recorder.before_step if self.recorder else lambda: None
+        if request.script:
+            view = View()
+            files.view = view.root
+            files.note(request.model, "code")
+            self._record(framework)
+            run_script(ScriptSteps(framework, request, loop, send, before_step, self.end), view)
+        if request.model:
+            build = load_build(files.read_code(request.model), request.model, "_maxbatch_model")
+        else:
+            build = test_allocation(framework, request)
+        self._record(framework)
+        return run_model(build, loop, start_work(framework, request, send), before_step)
+
+    def _start(self) -> Framework:
+        request = self.request
+        wait_for_first_turn(request)
+        if request.script:  # before the framework starts its threads
+            if request.device == "gpu":
+                first_card()  # the driver may have to make its device files
+            os.makedirs(os.environ["KERAS_HOME"], exist_ok=True)  # for its downloads
+            allow_writes_only_in(writable_folders())
+        self.recorder = make_recorder(request) if request.records else None
+        framework = start_framework(request)
+        if request.skip_allocator_retry and request.pool_bytes and request.device == "cpu":
+            stop_sleeping()
+        apply_switches(framework.keras, request)
+        self.channel.send(Started(framework.facts()))
+        self.files.start()
+        follow_mappings(lambda mark: None)
+        return framework
+
+    def _record(self, framework: Framework) -> None:
+        if self.recorder:
+            self.recorder.start(framework.keras)
+
+    def end(self, ending: Union[Done, Exited, BaseException]) -> NoReturn:
+        try:
+            if isinstance(ending, Done):
+                if self.recorder:
+                    gc.disable()  # the steps are over, and a profile is many small objects
+                    self.channel.send(self.recorder.stop()._replace(has_ended=ending.has_ended))
+                ending = ending._replace(libraries=loaded_libraries())
+        except Exception as error:
+            ending = error
+        self.files.note_modules()
+        self.channel.send(
+            describe(ending, self.files) if isinstance(ending, BaseException) else ending
+        )
+        # The parent ends the whole tree. A framework's own shutdown is slow, and can hang or crash.
+        while True:
+            signal.pause()
 
 
 def causes(error: Optional[BaseException]) -> List[str]:
@@ -96,9 +154,9 @@ def causes(error: Optional[BaseException]) -> List[str]:
     return found
 
 
-def describe(error: Exception) -> Raised:
+def describe(error: BaseException, files: FileLog) -> Raised:
     frames = [
-        (frame.filename, frame.lineno or 0, frame.line or "")
+        (files.real(frame.filename), frame.lineno or 0, frame.line or "")
         for frame in traceback.extract_tb(error.__traceback__)
         if os.path.dirname(frame.filename) != os.path.dirname(__file__)
     ]
@@ -110,18 +168,8 @@ def main() -> None:
     request = Request(**(serve(int(sys.argv[1])) if sys.argv[1:] else json.load(sys.stdin)))
     die_with_parent()
     adopt_orphans()
-    channel = Channel(request.channel)
-    files = FileLog(channel)
+    trial = _Trial(request)
     try:
-        if request.command:
-            answer: Event = run_command(request.command, request.device, channel)
-        else:
-            answer = run(request, channel, files)
-        files.note_modules()
-        channel.send(answer)
+        trial.end(trial.run())
     except Exception as error:
-        files.note_modules()
-        channel.send(describe(error))
-    # The parent ends the whole tree. A framework's own shutdown is slow, and can hang or crash.
-    while True:
-        signal.pause()
+        trial.end(error)

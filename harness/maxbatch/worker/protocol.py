@@ -8,6 +8,19 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
 RISE = 1.03
 
 
+class Script(NamedTuple):
+    """How to run a file that has no `build`."""
+
+    arguments: List[str] = []
+    edits: Dict[str, List[Tuple[int, int, str]]] = {}  # by file: from where, up to where, to what
+    batch: int = 0  # the samples that a step must be seen to run, if any
+    trains: bool = False
+    has_training_loop: bool = False
+    fits: int = 0  # the places where it calls Keras's `fit`
+    marks_imports: bool = False  # an edit says where they end
+    is_in_package: bool = False  # it has relative imports
+
+
 class Request(NamedTuple):
     device: str = "cpu"
     framework: Optional[str] = None
@@ -18,6 +31,9 @@ class Request(NamedTuple):
     command: Optional[List[str]] = None
     model: Optional[str] = None  # with neither this nor a command, a test allocation
     params: Dict[str, Any] = {}
+    script: Optional[Script] = None
+    files: Dict[str, str] = {}  # the text to find at these paths
+    relocation: Optional[Tuple[str, str]] = None  # a working tree, and the checkout to use instead
     loop: str = "run_steps"  # a function of loops.py
     steps: int = 1
     records: bool = False  # every allocation
@@ -80,6 +96,7 @@ class Recorded(NamedTuple):
     tensors: List[Block]  # what those hold, where that is something else, as under XLA
     steps: List[float]  # when each began
     is_alone: bool = False  # Python had no other thread
+    has_ended: bool = False  # a script did, so there are no later steps
 
 
 class PoolUse(NamedTuple):
@@ -90,6 +107,12 @@ class PoolUse(NamedTuple):
     peak: Optional[int]
 
 
+class HighWater(NamedTuple):
+    """From a process of a command, which is about to start the kernel's mark again."""
+
+    resident: int
+
+
 class Done(NamedTuple):
     result: str = "fits"  # as a reproduction script prints it
     step_seconds: List[float] = []
@@ -98,6 +121,8 @@ class Done(NamedTuple):
     pool_peak: Optional[int] = None
     pool_used: Optional[bool] = None
     resident_peak: Optional[int] = None
+    file_bytes: int = 0  # the most file pages that it left out of that
+    has_ended: bool = False  # a script did, by itself
     settings: Dict[str, str] = {}
     libraries: List[str] = []
 
@@ -117,7 +142,9 @@ class Exited(NamedTuple):
     high_water: int  # its file pages are in it
 
 
-Event = Union[Started, FileUsed, Ready, Sample, Step, Recorded, PoolUse, Done, Raised, Exited]
+Event = Union[
+    Started, FileUsed, Ready, Sample, Step, Recorded, PoolUse, HighWater, Done, Raised, Exited
+]
 
 
 class WorkerError(Exception):

@@ -51,6 +51,11 @@ def main() -> None:
     _send([*groups, *marked], signal.SIGSTOP)
     kill_trees([*groups, *marked])
     _send([-group for group in groups], signal.SIGKILL)
+    for listed in glob.glob(glob.escape(sys.argv[1]) + "/*/.shared-memory"):  # see tree_memory.py
+        with open(listed, "rb") as file:
+            for path in file.read().split(b"\0"):
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
     shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 

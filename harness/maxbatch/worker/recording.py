@@ -93,18 +93,6 @@ class Recorder:
         with self.span(STEP):
             pass
 
-    def marking_steps(self, build: Callable[..., Any]) -> Callable[..., Any]:
-        def marked_build(**params: Any) -> Any:
-            step = build(**params)
-
-            def marked_step() -> Any:
-                self.before_step()
-                return step()
-
-            return marked_step if callable(step) else step
-
-        return marked_build
-
     def mark(self, scope: Scope) -> str:
         return MARK + str(self.scopes.setdefault(scope, len(self.scopes)))
 
@@ -174,7 +162,8 @@ class Recorder:
                 is_scratch = maker is not None and event.time <= maker.end
                 blocks[number] = blocks[number]._replace(end=now, is_scratch=is_scratch)
         starts = sorted(mark.start for mark in marks if mark.value == STEP)
-        return blocks, [bisect.bisect(clock, start) - 0.5 for start in starts]
+        # A script in which no step was found is one step as a whole.
+        return blocks, [bisect.bisect(clock, start) - 0.5 for start in starts] or [-0.5]
 
 
 def read_trace(path: str) -> bytes:

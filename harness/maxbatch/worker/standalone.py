@@ -1,16 +1,31 @@
 """What a reproduction script has in place of maxbatch. It runs only as part of such a script."""
 
+import contextlib
 import glob
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
-from typing import Callable, Dict, List, NamedTuple, Optional, Type
+import traceback
+from typing import Callable, Dict, List, NamedTuple, NoReturn, Optional, Tuple, Type, Union
 
 from .framework import Framework, apply_switches
-from .loops import Workload, fastest_growth, load_build, run_model
-from .process import resident_bytes
-from .protocol import Done, Request, Sample
+from .landlock import allow_writes_only_in
+from .loops import Loop, fastest_growth
+from .model import load_build, run_model, start_work
+from .process import follow_mappings
+from .protocol import Done, Event, Ready, Request, Sample
+from .script import run_script
+from .script_steps import ScriptSteps
+from .tree_memory import TreeMemory, process_family
+from .view import View
+from .writes import writable_folders
+
+# Prints the result, or the error, and ends the process.
+Report = Callable[[Union[str, BaseException]], NoReturn]
 
 
 class Side(NamedTuple):
@@ -53,32 +68,65 @@ def hold_to_limit(side: Side, peak: Optional[int]) -> None:
         raise MemoryError(f"resident memory reached {peak >> 20} MiB")
 
 
-def reproduce_model(side: Side, source: str, loop: Callable[[Workload], Done]) -> str:
+def start_side(side: Side, report: Report) -> Tuple[Framework, Callable[[Event], None]]:
+    """Also gives what takes the events. A loader's processes count from when the model's do."""
     framework = side.framework(side.request)
     apply_switches(framework.keras, side.request)
-    build = load_build(source, os.path.abspath("reported_model"), "reported_model")
-    done = run_model(build, loop, framework, side.request, lambda event: None)
+    follow_mappings(lambda mark: None)
+
+    def watch_children(baseline: int) -> None:
+        tree = TreeMemory(tempfile.gettempdir(), 0)
+        try:
+            while True:
+                hold_to_limit(side, tree.read(process_family(os.getpid())) - baseline)
+                time.sleep(0.02)
+        except MemoryError as error:
+            report(error)
+
+    def send(event: Event) -> None:
+        if isinstance(event, Ready) and side.resident_limit:
+            threading.Thread(target=watch_children, args=[event.baseline], daemon=True).start()
+
+    return framework, send
+
+
+def result_of(side: Side, done: Done) -> str:
     hold_to_limit(side, done.resident_peak)
     return done.result
 
 
-def tree_bytes(pid: str) -> int:
-    try:
-        children = []
-        for path in glob.glob(f"/proc/{pid}/task/*/children"):
-            with open(path) as file:
-                children += file.read().split()
-        return resident_bytes(pid) + sum(map(tree_bytes, children))
-    except (OSError, KeyError):  # it has just ended
-        return 0
+def with_files(side: Side) -> Side:
+    """They are laid over the current folder, in a temporary one."""
+    View().enter(side.request.files)
+    return side
+
+
+def reproduce_model(side: Side, source: str, loop: Loop, report: Report) -> str:
+    framework, send = start_side(side, report)
+    build = load_build(
+        source, os.path.abspath(side.request.model or "reported_model"), "reported_model"
+    )
+    return result_of(side, run_model(build, loop, start_work(framework, side.request, send)))
+
+
+def reproduce_script(side: Side, loop: Loop, report: Report) -> str:
+    def end(ending: Union[Done, BaseException]) -> NoReturn:
+        try:
+            report(result_of(side, ending) if isinstance(ending, Done) else ending)
+        except MemoryError as error:
+            report(error)
+
+    allow_writes_only_in(writable_folders())
+    framework, send = start_side(side, report)
+    run_script(ScriptSteps(framework, side.request, loop, send, lambda: None, end), View())
 
 
 def reproduce_command(side: Side) -> str:
     request, began = side.request, time.monotonic()
-    child = subprocess.Popen(request.command or [])
+    tree, child = TreeMemory(tempfile.gettempdir(), 0), subprocess.Popen(request.command or [])
     samples: List[Sample] = []
     while child.poll() is None and not 0 < request.duration < time.monotonic() - began:
-        samples.append(Sample(time.monotonic() - began, tree_bytes(str(child.pid)), None))
+        samples.append(Sample(time.monotonic() - began, tree.read(process_family(child.pid)), None))
         time.sleep(0.005)
     child.kill()
     if request.duration:
@@ -92,7 +140,7 @@ def reproduce_command(side: Side) -> str:
 
 
 def reproduce(
-    setup: str, sides: Dict[str, Side], run: Callable[[Side], str], signs: List[str]
+    setup: str, sides: Dict[str, Side], run: Callable[[Side, Report], str], signs: List[str]
 ) -> None:
     if sys.argv[1:] == ["setup"]:
         print(setup)
@@ -102,10 +150,23 @@ def reproduce(
     side = sides[sys.argv[1]]
     if not os.environ.get("REPRO_STARTED"):
         restart_with_variables(side)
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch = tempfile.mkdtemp()
+
+    def report(ending: Union[str, BaseException]) -> NoReturn:
+        if isinstance(ending, str):
+            print("RESULT:", ending, flush=True)
+        else:
+            traceback.print_exception(type(ending), ending, ending.__traceback__)
+            lines = f"{type(ending).__name__}: {ending}".replace("\x1b[1m", "").splitlines()
+            for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
+                print("RESULT: out of memory:", line.strip()[-300:], flush=True)
+        for child in process_family(os.getpid())[1:]:
+            with contextlib.suppress(OSError):
+                os.kill(child, signal.SIGKILL)
+        subprocess.call(["rm", "-rf", scratch])
+        os._exit(not isinstance(ending, str))
+
     try:
-        print("RESULT:", run(side), flush=True)
+        report(run(side, report))
     except Exception as error:
-        lines = f"{type(error).__name__}: {error}".splitlines()
-        for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
-            print("RESULT: out of memory:", line.replace("\x1b[1m", "").strip()[-300:], flush=True)
-        raise
+        report(error)

@@ -46,7 +46,9 @@ def usable_fits(cell: Cell) -> list[Trial]:
     least = min(peak_step(cell), cell.steps)
 
     def steps_kept(trial: Trial) -> int:
-        return len(trial.profile.recorded.steps) if _has_blocks(trial) else trial.steps or least
+        if _has_blocks(trial) and not trial.profile.recorded.has_ended:
+            return len(trial.profile.recorded.steps)
+        return least if _has_blocks(trial) else trial.steps or least
 
     fits = (trial for trial in cell.trials_for("profile") if trial.outcome is Outcome.FIT)
     return [trial for trial in fits if steps_kept(trial) >= least]

@@ -49,7 +49,8 @@ def _attempt(subject: Subject, size: int, seed: int = 0, *, watches: bool = Fals
     watches &= not (model.steps or model.command or late)
     # Only the smallest size's failure can end anything, so no other waits for memory.
     hasty = size > model.step and (subject.can_skip_allocator_retry or subject.has_cpu_pool)
-    steps = model.steps or (peak_step(cell) if records else None)
+    # A script's validation comes after its second step.
+    steps = model.steps or (peak_step(cell) if records and not model.is_script else None)
     return Attempt(size, "profile", seed, hasty, steps=steps, watches=watches, records=records)
 
 

@@ -88,7 +88,10 @@ def claim(before: Cell, after: Cell, threshold: float) -> Claim | None:
     # Against the need, the brackets must lie apart by more than rounding and noise could put them.
     needs = [cell.need for cell in (before, after) if cell.need]
     gap = 1 - ((worse.first_oom or 0) / (better.max or 1)) ** min(need.power for need in needs)
-    return found if gap >= threshold + _noise(before, after) else None
+    # A bad order of ops is luck, and does not come in process after process.
+    failures = [t for t in worse.trials_for("search") if t.outcome is Outcome.OOM]
+    is_no_luck = sum(trial.size <= found.size for trial in failures) > WITNESS_RUNS
+    return found if gap >= threshold + (0 if is_no_luck else _noise(before, after)) else None
 
 
 def is_unchanged(before: Cell, after: Cell, threshold: float) -> bool:
