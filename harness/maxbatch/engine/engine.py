@@ -23,6 +23,7 @@ class Engine:
     cells: dict[str, Cell] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)  # by cell id, as `cells` is
     _known: dict[str, Place] = field(default_factory=dict)  # by key
+    _steps: dict[str, int] = field(default_factory=dict)
 
     def compare(self, request: Request) -> list[Comparison]:
         """Runs whatever trials the verdicts need and the journal lacks."""
@@ -49,7 +50,7 @@ class Engine:
         rank = 0
         for name, specs in cells.items():
             part = replace(request, cells=specs, pairs=pairs[name])
-            groups.append(GroupRun(part, self.meters, self._known, groups, rank))
+            groups.append(GroupRun(part, self.meters, self._known, self._steps, groups, rank))
             rank += len(specs)
         return groups
 
@@ -67,8 +68,13 @@ class Engine:
                     comparisons += compare(run, before.cell, after.cell, earlier)
         order = {spec.id: number for number, spec in enumerate(self.environments.matrix.cells)}
         run.cells = sorted(self.cells.values(), key=lambda cell: order.get(cell.id, len(order)))
-        note = f"Every cell is measured by the process meter, because {self.meters.reason}."
-        run.notes += [note] if self.meters.reason and note not in run.notes else []
+        notes = [f"Every cell is measured by the process meter, because {self.meters.reason}."]
+        notes = notes * bool(self.meters.reason) + [
+            f"The peak of {model} never stopped rising in the baseline, and only there: it leaks. "
+            f"So every cell of it ran {steps} steps. To follow the leak, say 'measure: [leak]'."
+            for model, steps in self._steps.items()
+        ]
+        run.notes += [note for note in notes if note not in run.notes]
         records = self.environments.records
         run.environments = {cell.environment: records[cell.environment] for cell in run.cells}
         run.comparisons = sorted(comparisons, key=lambda each: each.before.run != run.id)

@@ -16,6 +16,7 @@ from maxbatch.matrix.specs import CellSpec, EnvironmentSpec
 from maxbatch.meters import CpuAllocator, GpuAllocator, Meter
 from maxbatch.metrics import metric_of
 from maxbatch.metrics.base import Attempt, Group, Metric, Subject
+from maxbatch.metrics.need.policy import steps_despite_leak
 from maxbatch.metrics.plan import Plan
 from maxbatch.results.digest import digest
 from maxbatch.results.format import Cell, Status
@@ -77,6 +78,7 @@ class GroupRun:
     request: Request
     budgets: Budgets
     known: dict[str, Place]  # by key, for all the groups of a run
+    steps: dict[str, int]  # by group, where a baseline's leak has fixed them
     siblings: list["GroupRun"]
     rank: int
     places: list[Place] = field(default_factory=list)
@@ -96,7 +98,11 @@ class GroupRun:
         self.pairs += [(place, today[name]) for name, place in stored.items()]
         for job in (job for old in {*earlier} - {*self.places} for job in old.jobs.values()):
             job.cancelled.set()
-        if today and not any(map(self._changes_a_meter, today.values())):
+        if (
+            today
+            and not any(map(self._changes_a_meter, today.values()))
+            and not self._changes_steps()
+        ):
             group = Group([*self.places], self.pairs, matrix.threshold, matrix.resolution)
             self._plan = Plan(group, request.metrics)
             self._advance(self.places)
@@ -108,9 +114,21 @@ class GroupRun:
             group.resolve()
         return changes
 
+    def _changes_steps(self) -> bool:
+        """A model with other steps has other keys too."""
+        pairs = [(before.cell, after.cell) for before, after in self.pairs if not before.is_stored]
+        model = self.places[0].model
+        if model.steps or not (steps := steps_despite_leak(pairs)):
+            return False
+        self.steps[model.group] = steps
+        self.resolve()
+        return True
+
     def _place(self, spec: CellSpec) -> Place | None:
         if not (record := self._pool.record(spec.environment)):
             return None
+        if not spec.model.steps and spec.model.group in self.steps:
+            spec = replace(spec, model=replace(spec.model, steps=self.steps[spec.model.group]))
         model, meter, request = spec.model, self.budgets.meter(spec.model), self.request
         measurement = self._trials.measurement(cell_key(record, meter, spec.id, model))
         check, is_chosen = self.budgets.check(record, meter), spec.id not in request.unchosen
@@ -187,7 +205,10 @@ class GroupRun:
             for number, order in enumerate(orders):
                 self._record(*order, answers[number] if answers else None)
             current = [place for place, _ in orders if place in self.places]
-            if not any(self._changes_a_meter(place) for place in current if not place.is_stored):
+            is_changed = any(
+                self._changes_a_meter(place) for place in current if not place.is_stored
+            )
+            if not (is_changed or (current and self._changes_steps())):
                 self._advance(current)
             for place in (place for place, _ in orders if not place.running):
                 is_settled = not place.is_stored and place.cell.status is not Status.UNFINISHED

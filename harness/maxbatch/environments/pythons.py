@@ -11,6 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from maxbatch import paths
 from maxbatch.environments import cache, conda, tensorflow
 from maxbatch.environments.commands import UnavailableError, run
+from maxbatch.environments.dependency_file.formats import read_declared
 from maxbatch.environments.releases import PYTHONS
 from maxbatch.environments.uv import uv
 from maxbatch.matrix.specs import EnvironmentSpec
@@ -30,7 +31,15 @@ def wanted_python(spec: EnvironmentSpec) -> str | None:
     if spec.python or spec.interpreter or spec.project:
         return spec.python
     version = tensorflow.asked_version(spec)
-    return tensorflow.era(version)["python"] if version else OWN_VERSION
+    usual = tensorflow.era(version)["python"] if version else OWN_VERSION
+    with contextlib.suppress(UnavailableError):  # its turn to be built will say so
+        if spec.requirements and (asked := read_declared(spec.requirements).python):
+            return min(allowed_pythons(asked), key=lambda each: years_apart(each, usual))
+    return usual
+
+
+def years_apart(one: str, other: str) -> int:
+    return abs(int(one.split(".")[1]) - int(other.split(".")[1]))
 
 
 def allowed_pythons(specifier: str) -> list[str]:

@@ -11,7 +11,7 @@ from maxbatch.environments import tensorflow
 from maxbatch.environments.dependency_file import Declared
 from maxbatch.environments.dependency_file.adapt import adapt
 from maxbatch.environments.dependency_file.formats import read_declared
-from maxbatch.environments.pythons import OWN_VERSION, allowed_pythons, wanted_python
+from maxbatch.environments.pythons import OWN_VERSION, allowed_pythons, wanted_python, years_apart
 from maxbatch.environments.releases import PYTHONS, Index, Release
 from maxbatch.frameworks import FRAMEWORKS, family
 from maxbatch.matrix.specs import EnvironmentSpec
@@ -57,7 +57,7 @@ def _python(
     spec: EnvironmentSpec, file: Declared, releases: Mapping[str, Release], date: datetime | None
 ) -> str:
     """Of those that the file allows: the one that most pins have wheels for, and then the usual."""
-    if not (releases or file.python):
+    if not releases:
         return str(wanted_python(spec))
     asked = [releases[name].version for name in tensorflow.installed(releases)]
     version = asked[0] if asked else tensorflow.asked_version(spec)
@@ -66,11 +66,6 @@ def _python(
     def merit(python: str) -> tuple[int, bool, bool, int]:
         suited = sum(python in each.pythons for each in releases.values())
         existed = not date or PYTHONS[python] <= date.year  # or the unpinned would have no wheels
-        return (
-            suited,
-            python == usual,
-            existed,
-            -abs(PYTHONS[python] - PYTHONS.get(OWN_VERSION, 2023)),
-        )
+        return suited, python == usual, existed, -years_apart(python, OWN_VERSION)
 
     return max(allowed_pythons(file.python), key=merit)

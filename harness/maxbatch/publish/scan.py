@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from maxbatch.matrix.specs import Matrix
+from maxbatch.paths import public_name
 from maxbatch.results.format import Run
 from maxbatch.secrecy import KNOWN_TOKEN, looks_secret
 
@@ -119,11 +120,17 @@ def _texts(run: Run) -> Iterator[tuple[str, str]]:
     yield from ((each.subject, f"the subject of {each.commit}") for each in run.culprits)
 
 
-def find_secret(matrix: Matrix, run: Run, carried: Iterable[tuple[str, str]]) -> str | None:
-    """Where the first one is. `carried` has the name and the text of each of the user's files."""
+def find_secret(matrix: Matrix, run: Run, carried: Iterable[tuple[str, str]] = ()) -> str | None:
+    """Where the first one is. `carried` has the name and the text of each file in a script."""
     known = _known_secrets(matrix)
     models = [matrix.models[name] for name in dict.fromkeys(cell.model for cell in run.cells)]
-    for name, text in dict.fromkeys(carried):
+    files = dict.fromkeys(m.file for m in models if m.file and not m.is_shipped)
+    own = [
+        (public_name(f, matrix.folder), f.read_text(errors="replace"))
+        for f in files
+        if f.suffix == ".py"
+    ]
+    for name, text in dict.fromkeys([*own, *carried]):
         numbers = [line_with_secret(text, known, is_code=True)]
         numbers += (
             [] if name.endswith(".py") else [line_with_secret(text, known), _secret_setting(text)]

@@ -14,7 +14,7 @@ from typing import Callable, Generator, List, NamedTuple, Tuple
 from .floor import LEAK_BYTES, QUIET_BYTES, QUIET_PER_STEP, floors, rate
 from .framework import Framework, read_switches
 from .process import most_file_bytes, resident_bytes, resident_high_water, restart_high_water
-from .protocol import RISE, Done, Event, Request, Sample, Step
+from .protocol import MOST_RISING_STEPS, RISE, Done, Event, Request, Sample, Step
 from .tree_memory import TreeMemory, process_family
 from .turns import share_cores, swap_turns
 
@@ -24,8 +24,6 @@ WARM_UP_SECONDS, TIMED_SECONDS = 0.3, 1.0
 TIMED_LEAST_STEPS, TIMED_MOST_SAMPLES = 5, 100
 # A peak is watched for so many steps within so many seconds, and for more if they are quick.
 WATCHES = (9, 10), (128, 0.1)
-# A peak that has risen is watched as long again, up to this step. A leak's never stops rising.
-MOST_RISING_STEPS = 32
 RESIDENT_NOISE = 2**19
 
 

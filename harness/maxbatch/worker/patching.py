@@ -26,7 +26,7 @@ def wrap_call(owner: Any, name: str, around: Callable[..., Any]) -> None:
     The wrapper passes for the original, which also keeps AutoGraph from converting it.
     """
     original = getattr(owner, name, None)
-    if original is None:
+    if owner is None or original is None:
         return
 
     @functools.wraps(original, updated=() if isinstance(original, type) else ("__dict__",))

@@ -6,6 +6,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
 
 # A step's peak counts as higher than an earlier one from this factor on.
 RISE = 1.03
+# A peak that has risen is watched as long again, up to this step. A leak's never stops rising.
+MOST_RISING_STEPS = 32
 
 
 class Script(NamedTuple):

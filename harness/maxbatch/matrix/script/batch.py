@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from maxbatch.errors import suggest
@@ -16,6 +16,9 @@ _EVALUATION = re.compile(r"_(test\w*|val|valid\w*|eval\w*|dev|predict\w*|infer\w
 _ADDS_OPTION = "add_argument", "add_option", "option"
 # The position of the batch among the arguments of these. Any call may name it.
 _TAKES_BATCH = {"fit": 2, "batch": 0, "padded_batch": 0, "DataLoader": 1}
+_MAKES_DATA = re.compile(r"rand(n|om|int)?|(standard_)?normal|uniform|zeros|ones|empty|full")
+_OPTION, _CONSTANT = "the option", "the constant"
+_ARGUMENT, _AXIS = "the argument of", "the first axis of"
 MOST_LISTED = 12
 
 
@@ -29,7 +32,8 @@ class Rank(IntEnum):
     ARGUMENT = 5
     COMPUTED = 6
     LEFT_OUT = 7  # `fit` has a default
-    UNLIKELY = 8  # only `batch_name` chooses it
+    AXIS = 8  # of data that is made up, as in a bug report
+    UNLIKELY = 9  # only `batch_name` chooses it
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Spot:
     text: str = "{}"
     is_evaluation: bool = False
     other_names: tuple[str, ...] = ()
+
+    @property
+    def is_option(self) -> bool:
+        return self.kind == _OPTION
 
     @property
     def label(self) -> str:
@@ -89,7 +97,7 @@ def _option(module: Module, call: ast.Call, declared: Rank) -> Iterator[Spot]:
         span, value = (module.span(default), ast.unparse(default)) if default else (None, "")
         is_evaluation = bool(_EVALUATION.search(_words(name)))
         place = module, call.lineno, span, value, "{}"
-        yield Spot(name, "the option", rank, *place, is_evaluation, tuple(flags))
+        yield Spot(name, _OPTION, rank, *place, is_evaluation, tuple(flags))
 
 
 def _argument(module: Module, call: ast.Call) -> Iterator[Spot]:
@@ -100,7 +108,7 @@ def _argument(module: Module, call: ast.Call) -> Iterator[Spot]:
     statement = next(each for each in module.around(call) if isinstance(each, ast.stmt))
     targets = " ".join(map(ast.unparse, getattr(statement, "targets", ())))
     is_evaluation = bool(_EVALUATION.search(_words(f"{function} {targets}"))) and function != "fit"
-    name, kind = f"{function}:{call.lineno}", "the argument of"
+    name, kind = f"{function}:{call.lineno}", _ARGUMENT
     if value and not isinstance(value, ast.Starred) and ast.unparse(value) != "None":
         rank = Rank.ARGUMENT if _is_number(value) else Rank.COMPUTED
         place = module, call.lineno, module.span(value), ast.unparse(value), "{}"
@@ -110,6 +118,23 @@ def _argument(module: Module, call: ast.Call) -> Iterator[Spot]:
         comma = "" if re.search(r",\s*(#.*\s*)*$", module.text[:end]) else ", "
         place = module, call.lineno, (end, end), "", comma + "batch_size={}"
         yield Spot(name, kind, Rank.LEFT_OUT, *place, False, (function,))
+
+
+def _axis(module: Module, call: ast.Call) -> Iterator[Spot]:
+    """Of an array that is neither a weight nor one sample."""
+    if not _MAKES_DATA.fullmatch(function := last_name(call)):
+        return
+    statement = next(each for each in module.around(call) if isinstance(each, ast.stmt))
+    given = [*call.args, *(each.value for each in call.keywords if each.arg in ("size", "shape"))]
+    axes = next((each.elts for each in given if isinstance(each, ast.Tuple | ast.List)), None)
+    axes = axes or (given[-1:] if function in ("randint", "uniform", "normal") else given)
+    text = ast.unparse(statement)
+    is_weight = re.search(r"Variable|Parameter|requires_grad|^self\.|^[wWb]\d* =", text)
+    is_labels = re.search(r"\b(y|labels?|targets?)\b", text)
+    if axes and not is_weight and (len(axes) > 1 or is_labels) and ast.unparse(axes[0]) != "1":
+        rank = Rank.AXIS if _is_number(axes[0]) else Rank.UNLIKELY
+        spot = _spot(module, f"{function}:{call.lineno}", _AXIS, rank, axes[0])
+        yield replace(spot, is_evaluation=bool(_EVALUATION.search(_words(text.partition("=")[0]))))
 
 
 def _bindings(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
@@ -136,21 +161,16 @@ def _named(module: Module, node: ast.AST, declared: Rank) -> Iterator[Spot]:
         is_constant = (
             isinstance(node, ast.Assign | ast.AnnAssign) and module.scope(node) is module.tree
         )
-        is_measured = re.search(r"\b(shape|size|len)\b", ast.unparse(value)) and not _is_number(
-            value
-        )
-        if (
-            not name
-            or is_measured
-            or isinstance(value, ast.List | ast.Tuple | ast.Dict | ast.Lambda)
-        ):
+        is_measured = re.search(r"\b(shape|size|len)\b", ast.unparse(value))
+        is_other = isinstance(value, ast.List | ast.Tuple | ast.Dict | ast.Lambda)
+        if not name or is_measured or is_other:
             continue
         rank = declared if is_constant else Rank.NAMED
         if isinstance(node, ast.FunctionDef) or not _is_number(value):
             is_size = re.search("size|sz|bs", name, re.I) or name.isupper() or _is_number(value)
             is_kept = isinstance(node, ast.Dict) or "self." in ast.unparse(node).partition("=")[0]
             rank = Rank.COMPUTED if is_size and not is_kept else Rank.UNLIKELY
-        kind = "the constant" if is_constant else "the value of"
+        kind = _CONSTANT if is_constant else "the value of"
         yield _spot(module, name, kind, rank if is_batch_name(name) else Rank.UNLIKELY, value)
 
 
@@ -162,29 +182,33 @@ def _spots(modules: Sequence[Module]) -> list[Spot]:
             found += _named(module, node, declared)
             if isinstance(node, ast.Call):
                 found += [*_option(module, node, declared), *_argument(module, node)]
+                found += _axis(module, node)
     return found
 
 
 def _rank(spot: Spot, spots: list[Spot], read: set[str]) -> Rank:
-    if spot.kind == "the constant":
-        defaults = (each.value for each in spots if each.kind == "the option")
+    if spot.kind == _CONSTANT:
+        defaults = (each.value for each in spots if each.kind == _OPTION)
         if spot.name not in read or any(re.search(rf"\b{spot.name}\b", v) for v in defaults):
             return Rank.UNLIKELY
-        passed = (s.value for s in spots if s.kind == "the argument of" and not s.is_evaluation)
+        passed = (s.value for s in spots if s.kind == _ARGUMENT and not s.is_evaluation)
         if spot.rank is Rank.UNLIKELY and spot.value.isdigit() and spot.name in passed:
             return Rank.PASSED
+        axes = (s.value for s in spots if s.kind == _AXIS)
+        if spot.rank is Rank.UNLIKELY and spot.value.isdigit() and spot.name in axes:
+            return Rank.AXIS
     return spot.rank
 
 
 def _together(first: Spot, spots: list[Spot]) -> list[Spot]:
     """All that someone who changed it would change."""
-    if first.kind == "the option":
+    if first.kind == _OPTION:
         return [first]
     alike = [s for s in spots if (s.kind, s.value) == (first.kind, first.value)]
-    if first.kind == "the argument of":
+    if first.kind in (_ARGUMENT, _AXIS):
         return alike if first.value else [s for s in alike if s.rank is first.rank]
     # A default or a setting that is overridden elsewhere still comes to the call that takes it.
-    takers = [s for s in spots if s.kind == "the argument of" and first.name in s.other_names[1:]]
+    takers = [s for s in spots if s.kind == _ARGUMENT and first.name in s.other_names[1:]]
     return [s for s in alike if s.name == first.name] + takers * (first.rank > Rank.PASSED)
 
 
@@ -196,7 +220,7 @@ def find_batch(modules: Sequence[Module], asked: str | None) -> list[Spot]:
     ranks = {spot: _rank(spot, spots, read) for spot in spots}
     if asked:
         chosen = [s for s in spots if asked in (s.name, *s.other_names[:1])]
-        chosen += [s for s in spots if s.kind == "the option" and asked in s.other_names]
+        chosen += [s for s in spots if s.kind == _OPTION and asked in s.other_names]
         if not chosen and asked.startswith("-"):
             return []
         if not chosen:
@@ -206,8 +230,8 @@ def find_batch(modules: Sequence[Module], asked: str | None) -> list[Spot]:
             near = [name for name in names if name.lower() == asked.lower()]
             hint = f"Did you mean '{near[0]}'?" if near else suggest(asked, names)
             raise ScriptError(f"{script} has no option, constant or call '{asked}'. {hint}")
-        first = min(chosen, key=lambda s: (s.is_evaluation, s.kind != "the constant", ranks[s]))
-        is_one_line = first.kind == "the argument of" and asked == first.name
+        first = min(chosen, key=lambda s: (s.is_evaluation, s.kind != _CONSTANT, ranks[s]))
+        is_one_line = first.kind == _ARGUMENT and asked == first.name
         return [first] if is_one_line else [first, *_together(first, spots)]
     likely = [spot for spot in spots if ranks[spot] < Rank.UNLIKELY]
     likely = [spot for spot in likely if not spot.is_evaluation] or likely
@@ -219,7 +243,7 @@ def find_batch(modules: Sequence[Module], asked: str | None) -> list[Spot]:
     best = min(ranks[spot] for spot in likely)
     choices: dict[str, Spot] = {}
     for spot in (spot for spot in likely if ranks[spot] is best):
-        choices.setdefault(spot.value if spot.kind == "the argument of" else spot.name, spot)
+        choices.setdefault(spot.value if spot.kind in (_ARGUMENT, _AXIS) else spot.name, spot)
     if len(choices) > 1:
         listed = [f"'{each.name}' for {each.label}" for each in choices.values()]
         raise ScriptError(

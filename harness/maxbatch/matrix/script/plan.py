@@ -83,7 +83,7 @@ def plan_script(
     modules = with_local_modules(main := read_module(path), folder)
     spots = find_batch(modules, batch_name) if finds_batch else []
     option = (batch_name or "") if finds_batch and not spots else ""
-    if spots and spots[0].kind == "the option":
+    if spots and spots[0].is_option:
         # An option of the main parser cannot follow a subcommand. Its default is set in any case.
         has_commands = "add_subparsers" in spots[0].module.text
         option = "" if has_commands and spots[0].span else spots[0].name

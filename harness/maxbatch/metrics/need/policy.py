@@ -24,7 +24,8 @@ from maxbatch.metrics.need.verdict import (
 )
 from maxbatch.metrics.size.search import BLIND_LEAP, GUIDED_LEAP, Reading, Space, first_fit
 from maxbatch.profile import peaks
-from maxbatch.results.format import Cell, Line, Outcome, Trial, Verdict
+from maxbatch.results.format import LEAST_STEPS, Cell, Line, Outcome, Trial, Verdict
+from maxbatch.worker.protocol import MOST_RISING_STEPS
 
 # The share of the edge that the largest profile must reach, and the share that it aims for.
 # A model may work in chunks, a GPU also chooses its kernels by size, and a peak is noisy.
@@ -116,6 +117,24 @@ def profile_trials(subject: Subject) -> list[Attempt]:
     watched = {trial.size for trial in done if trial.watches and trial.outcome is Outcome.FIT}
     watches = len(watched) < (1 if subject.has_cpu_pool and subject.can_record else 2)
     return [_attempt(subject, size, watches=watches and size == wanted[-1]) for size in wanted]
+
+
+def steps_despite_leak(pairs: list[tuple[Cell, Cell]]) -> int | None:
+    """Those for every cell, where only a baseline's peak never stops rising.
+
+    No number of steps is right for a leak, and each further one would hide more of a loss.
+    """
+
+    def leaks(cell: Cell) -> bool:
+        return peak_step(cell) >= MOST_RISING_STEPS * 7 / 8
+
+    def is_watched(cell: Cell) -> bool:
+        return any(trial.watches and trial.outcome is Outcome.FIT for trial in cell.trials)
+
+    later = [after for _, after in pairs]
+    if any(leaks(before) for before, _ in pairs) and all(map(is_watched, later)):
+        return None if any(map(leaks, later)) else max(LEAST_STEPS, *map(peak_step, later))
+    return None
 
 
 def has_small_samples(cell: Cell) -> bool:
