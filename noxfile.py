@@ -139,8 +139,15 @@ def profiles(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def scripts(session: nox.Session) -> None:
+    """Measure scripts in every framework and kind of loop, and build real dependency files."""
+    install(session, "tests")
+    session.run("pytest", "tests/long/test_real_scripts.py", "-v", *session.posargs)
+
+
+@nox.session(default=False)
 def workflow(session: nox.Session) -> None:
-    """Lint the workflows, and run the nightly one's commands in order on a CPU."""
+    """Lint the workflows, and run the action's and the nightly's commands on a CPU."""
     install(session, "tests")
     session.run("pytest", "tests/long/test_workflow.py", "-v", *session.posargs)
 

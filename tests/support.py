@@ -77,6 +77,45 @@ def python_of(work, environments, device="gpu"):
     return Path(work.run("env", "build", "e.yaml").partition("ready: ")[2].rpartition(" (")[0])
 
 
+class Repository:
+    """A project in git whose script has its memory from an imported module."""
+
+    def __init__(self, work):
+        self.work = work
+        self.git("init", "-qb", "main")
+        work.write(".gitignore", "out*\ndata\n")
+        script = """
+            from lib.net import MIB
+            BATCH = 8
+            for step in range(10**9):
+                len(b"x" * (BATCH * MIB << 20))
+            """
+        self.commit({"train.py": script, "lib/net.py": "MIB = 6"})
+
+    def git(self, *arguments):
+        author = "-c", "user.name=test", "-c", "user.email=test@example.org"
+        return self.work.run(*author, *arguments, program=["git"]).strip()
+
+    def commit(self, files):
+        for name, text in files.items():
+            self.work.write(name, text)
+        self.git("add", "-A")
+        self.git("commit", "-qm", f"Change {' '.join(files)}")
+        return self.git("rev-parse", "HEAD")
+
+    def branch_that_doubles(self):
+        """Gives the commit that does. Main goes on meanwhile."""
+        self.git("checkout", "-qb", "feature")
+        commits = [
+            self.commit({"lib/net.py": f"MIB = {n}  # {i}"})
+            for i, n in enumerate([6, 6, 12, 12, 12])
+        ]
+        self.git("checkout", "-q", "main")
+        self.commit({"notes.txt": ""})
+        self.git("checkout", "-q", "feature")
+        return commits[2]
+
+
 class Results(dict):
     def cell(self, name):
         return next(cell for cell in self["cells"] if cell["id"] == name)

@@ -431,7 +431,7 @@ def test_only_the_fields_that_are_meant_to_be_private_are_left_out():
     )
     assert left_out == {
         *("Environment.log", "Environment.spec_hash", "Environment.cache_key"),
-        *("Cell.imports", "Cell.cache_key", "Trial.log", "Culprit.subject"),
+        *("Cell.args", "Cell.imports", "Cell.cache_key", "Trial.log", "Culprit.subject"),
     }
 
 

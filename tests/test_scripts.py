@@ -17,7 +17,7 @@ from maxbatch.report.issue import MOST_CHARACTERS
 from maxbatch.report.templating import fenced, markdown_text
 from maxbatch.results.format import Environment
 from maxbatch.scripts.assemble import ScriptSide, assemble
-from maxbatch.worker.protocol import Request
+from maxbatch.worker.protocol import Request, Script
 from support import HERE
 
 MODEL = """
@@ -47,11 +47,10 @@ def two_releases(work, index, model=MODEL, more=""):
     )
 
 
-def run_elsewhere(work, script, *files):
+def run_elsewhere(work, script):
     """Does as its header says, in a folder that has nothing else. Gives each side's ending."""
     (elsewhere := work.folder.parent / f"elsewhere-{script['metric']}").mkdir()
-    for file in (f"out/{script['name']}", *files):
-        shutil.copy(work.folder / file, elsewhere)
+    shutil.copy(work.folder / "out" / script["name"], elsewhere)
     options = {"cwd": elsewhere, "env": work.variables, "capture_output": True, "text": True}
     setup, *sides = re.findall(r"^#   (.+)", script["text"], re.M)
     subprocess.run(setup, shell=True, check=True, **options)
@@ -84,14 +83,30 @@ def test_the_script_reproduces_in_environments_that_its_own_commands_built(work,
     assert "| Python version | 3." in prose
 
 
-def test_a_long_script_is_attached_and_other_files_are_named(work, index):
-    work.write("helper.py", "")
-    two_releases(work, index, f"import helper\n{MODEL}\n" + "# padding\n" * 7000)
+def test_a_long_script_is_attached_and_data_is_named(work, index):
+    work.write("rows.csv", "private,rows")
+    two_releases(work, index, f"open('rows.csv')\n{MODEL}\n" + "# padding\n" * 7000)
     (script,) = work.sweep("--with-source")["scripts"]
-    assert script["needs"] == ["the file helper.py"]
+    assert script["needs"] == ["the file rows.csv"]
+    assert "private,rows" not in script["text"]
     issue = (work.folder / "out/issue.md").read_text()
     assert len(issue) < MOST_CHARACTERS
     assert f"Attach {script['name']}" in issue
+
+
+def test_a_script_carries_modules_and_settings_unless_one_has_a_secret(work, index):
+    work.write(
+        "pkg/size.py", "import json, lib\nMIB = lib.MIB * json.load(open('conf/a.json'))['x']"
+    )
+    work.write("conf/a.json", '{"x": 1}')
+    two_releases(work, index, MODEL.replace("import lib", "from pkg import size as lib"))
+    (script,) = work.sweep("--with-source")["scripts"]
+    assert (script["confirmed"], script["needs"]) == (True, [])
+    assert [end.returncode for end in run_elsewhere(work, script)] == [0, 1]
+    work.write("conf/a.json", '{"x": 1,\n"db_password": 4711}')
+    assert work.sweep("--with-source")["scripts"] == []
+    assert "conf/a.json:2 looks like a secret" in work.output
+    assert not list(work.folder.glob("out/*.py"))
 
 
 def test_a_script_that_does_not_reproduce_is_not_offered(work, index):
@@ -180,15 +195,18 @@ def test_markdown_stays_text(text, safe):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-@pytest.mark.parametrize("kind", [*FRAMEWORKS, None, "command"])
+@pytest.mark.parametrize("kind", [*FRAMEWORKS, None, "command", "script"])
 def test_every_kind_of_script_is_sound_python(metric, device, kind):
     """Most of these cannot run here, so at least each name in them is defined, and only once."""
     request = Request(device, loop=METRICS[metric].loop, switches={"xla": "on"})
-    request = request._replace(
-        **{"command": ["train"]} if kind == "command" else {"framework": kind}
+    script = {"script": Script(), "model": "m.py", "files": {"m.py": HOSTILE}}
+    fields = {"command": {"command": ["train"]}, "script": script}
+    request = request._replace(**fields.get(kind, {"framework": kind}))
+    record = Environment(python="3.6.15", lock="lib==1\n", packages=dict.fromkeys(FRAMEWORKS, "1"))
+    side = ScriptSide(record, request, {"A": "1"}, 1 if device == "cpu" else None, [])
+    text = assemble(
+        "repro.py", [HOSTILE], "" if kind in fields else HOSTILE, {"before": side, "after": side}
     )
-    side = ScriptSide(Environment(python="3.6.15", lock="lib==1\n"), request, {"A": "1"}, None, [])
-    text = assemble("repro.py", [HOSTILE], HOSTILE, {"before": side, "after": side})
     tree = ast.parse(text, feature_version=(3, 6))
     compile(tree, "repro.py", "exec")
     names = [node.name for node in tree.body if hasattr(node, "name")]
@@ -218,8 +236,8 @@ def test_a_commands_script_runs_that_command(work, index):
     holds = "held = b'x' * (int(sys.argv[1]) * AMOUNT << 20)\ntime.sleep(0.2)"
     work.write("train.py", PREAMBLE + holds)
     script = two_values(work, [16, 48], '{command: [python, train.py, "{batch}"]}')
-    assert script["needs"] == ["the file train.py"]
-    before, after = run_elsewhere(work, script, "train.py")
+    assert script["needs"] == []
+    before, after = run_elsewhere(work, script)
     assert (before.returncode, before.stdout) == (0, "RESULT: fits\n")
     assert (after.returncode, after.stdout[:21]) == (1, "RESULT: out of memory")
 
@@ -230,7 +248,7 @@ def test_a_leaks_script_shows_the_growth(work, index, runs):
     work.write("m.py", f"{PREAMBLE}build = lambda batch: lambda: {LEAKS}\n{ending}")
     model = f"{{{runs}, measure: [leak], duration: 1.5, params: {{batch: 1}}}}"
     script = two_values(work, [0, 256], model, "256MiB")
-    before, after = figures(run_elsewhere(work, script, *["m.py"] * ("command" in runs)))
+    before, after = figures(run_elsewhere(work, script))
     assert after > max(200_000, 10 * before)
 
 
@@ -241,5 +259,5 @@ def test_a_slowdowns_script_shows_the_time(work, index, runs, waits):
     ending = "if __name__ == '__main__':\n    build(1)()"
     work.write("m.py", f"{PREAMBLE}build = lambda batch: lambda: {WAITS}\n{ending}")
     script = two_values(work, waits, f"{{{runs}, measure: [time], params: {{batch: 1}}}}")
-    before, after = figures(run_elsewhere(work, script, *["m.py"] * ("command" in runs)))
+    before, after = figures(run_elsewhere(work, script))
     assert after >= waits[1] / 1000 > before

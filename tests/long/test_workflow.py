@@ -1,4 +1,4 @@
-"""`nox -s workflow`: actionlint, and the nightly workflow's own commands, in order, on a CPU."""
+"""`nox -s workflow`: actionlint, and the commands of the action and the nightly, on a CPU."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from maxbatch.environments import conda
-from support import PAGES, ROOT
+from support import PAGES, ROOT, Repository, Workspace
 
 NIGHTLY = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
 
@@ -21,11 +21,34 @@ def test_actionlint(tmp_path):
     subprocess.run(["shellcheck", *ROOT.glob(".ci/*")], env=tools, check=True)
 
 
+def test_the_action_fails_a_pull_request_of_another_repository_and_names_its_commit(work, tmp_path):
+    """The checkout is GitHub's: one commit, which merges the branch into main."""
+    repository, summary = Repository(work), tmp_path / "summary"
+    culprit = repository.branch_that_doubles()
+    repository.git("checkout", "-qb", "pull", "main")
+    repository.git("merge", "-q", "--no-ff", "-m", "Merge", "feature")
+    repository.git("clone", "-q", "--depth=1", work.folder.as_uri(), str(tmp_path / "checkout"))
+    *_, sweep, kept, _ = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    given = {"MODEL": "train.py", "ARGUMENTS": "--memory '64 MiB'", "BASE": "main"}
+    given |= {"OUT": str(tmp_path / "out")}
+    assert given.keys() == sweep["env"].keys()
+    given |= {"GITHUB_ACTION_PATH": str(ROOT), "GITHUB_STEP_SUMMARY": str(summary)}
+    runner = Workspace(tmp_path / "checkout", work.variables | given)
+    runner.run("-ec", sweep["run"], program=["bash"], code=1)
+    assert f"The commit: {culprit}" in summary.read_text()
+    patterns = kept["with"]["path"].replace("${{ runner.temp }}/${{ inputs.artifact }}", "out")
+    uploaded = upload(tmp_path, patterns)
+    assert {Path("out/sweep/report.html"), Path("out/bisect/report.html")} <= uploaded.keys()
+    assert [file for file in uploaded if ".private" in file.parts] == []
+    runner.run("-ec", "git checkout -q HEAD^2~3; " + sweep["run"], program=["bash"])
+    runner.run("-ec", "git checkout -q origin/main; " + sweep["run"], program=["bash"], code=2)
+
+
 def test_a_runner_that_keeps_its_cache_gets_each_new_checkout(work, tmp_path):
-    checkout = work.folder / "checkout"
+    checkout = work.folder / ".maxbatch"
     shutil.copytree(ROOT, checkout, symlinks=True, ignore=shutil.ignore_patterns(".git", ".nox"))
     (sweep,) = (s["run"] for s in NIGHTLY["jobs"]["measure"]["steps"] if s.get("name") == "Sweep")
-    check = f"cd checkout; {sweep.partition(' sweep ')[0]} check nightly"
+    check = f"{sweep.partition(' sweep ')[0]} check nightly"
     for file, old, new in (
         ("matrices/nightly.yaml", "tf2.15:", "tf2.15:"),
         ("matrices/nightly.yaml", "tf2.15:", "renamed:"),
@@ -49,10 +72,13 @@ def upload(workspace, patterns):
 def stand_in(step, checkout, artifacts, shell):
     """Leaves what a `uses` step would."""
     action, given = step["uses"].partition("@")[0], step.get("with", {})
-    if action == "actions/checkout" and "ref" in given:
+    if action == "actions/checkout" and "repository" in given:
+        left_out = shutil.ignore_patterns(".git", ".nox", ".*_cache")
+        shutil.copytree(ROOT, checkout / given["path"], symlinks=True, ignore=left_out)
+    elif action == "actions/checkout" and "ref" in given:
         assert not shell(f"git clone -qb {given['ref']} ../origin {given['path']}")
     elif action == "actions/checkout":  # each job has a new machine
-        assert not shell('rm -rf history results/night* "$MAXBATCH_CACHE"')
+        assert not shell('rm -rf .maxbatch history results/night* "$MAXBATCH_CACHE"')
     elif action == "actions/upload-artifact":
         artifacts[given["name"]] = upload(checkout, given["path"])
     elif action == "actions/download-artifact":
@@ -61,9 +87,9 @@ def stand_in(step, checkout, artifacts, shell):
             (checkout / file).write_bytes(content)
 
 
-def test_four_nights(work, tmp_path):
+def test_four_nights_of_another_repository(work, tmp_path):
     origin, checkout, summary = tmp_path / "origin", tmp_path / "checkout", tmp_path / "summary"
-    shutil.copytree(ROOT, checkout, symlinks=True, ignore=shutil.ignore_patterns(".git", ".nox"))
+    checkout.mkdir()
     artifacts = {}
     variables = work.variables | {
         "MATRIX": str(work.folder / "m.yaml"),

@@ -1,6 +1,7 @@
 """The releases of a package, from the simple API of the user's indexes."""
 
 import contextlib
+import logging
 import os
 import re
 import ssl
@@ -29,6 +30,8 @@ class Listing:
     def __init__(self, folder: Path, options: Sequence[str] = ()) -> None:
         from unearth.fetchers import PyPIClient  # it is slow to load, and many runs list nothing
 
+        # It would print the address of each index that lacks a package.
+        logging.getLogger("unearth").setLevel(logging.ERROR)
         self._settings = {**os.environ, **index_variables(folder)}
         self._indexes, self._links = _sources(folder, options)
         trusted = ssl.create_default_context(cafile=os.environ.get("SSL_CERT_FILE") or None)

@@ -63,6 +63,8 @@ def installable(index: Index, lines: Sequence[str]) -> tuple[str, ...]:
 
 def as_build(index: Index, versions: dict[str, str], tag: str) -> list[str]:
     """The lines that ask for these versions of PyTorch's packages as one build, if there is one."""
+    if not tag:  # `==` would take any build
+        return [f"{name}==={versions[name]}" for name in PACKAGES if name in versions]
     lines = [f"{name}=={versions[name]}+{tag}" for name in PACKAGES if name in versions]
     found = []
     for line in lines:

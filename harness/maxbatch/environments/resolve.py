@@ -65,7 +65,7 @@ class Resolver:
             lines = solve(wanted)
         if len(twins := tensorflow.installed(map(line_name, lines))) > 1:
             raise UnavailableError(f"{' and '.join(twins)} would overwrite each other's files.")
-        lines = self._with_pytorch_build(spec, lines, lambda more: solve([*wanted, *more]), notes)
+        lines = self._with_pytorch_build(spec, lines, solve, wanted, notes)
         lines = self.with_cuda(spec, lines) if self.device == "gpu" else lines
         return Lock(lines, as_of, tuple(notes))
 
@@ -125,25 +125,30 @@ class Resolver:
         raise errors[bool(is_dated)]  # without the date in its way, uv says it best
 
     def _with_pytorch_build(
-        self, spec: EnvironmentSpec, lines: tuple[str, ...], solve: Solve, notes: list[str]
+        self,
+        spec: EnvironmentSpec,
+        lines: tuple[str, ...],
+        solve: Solve,
+        wanted: list[str],
+        notes: list[str],
     ) -> tuple[str, ...]:
         """PyPI has one build, for one CUDA. A CPU is spared it, and an old card gets another."""
-        locked = versions(lines)
-        if "+" in (locked.get("torch") or "+") or (
-            self.device == "gpu" and self._drives(spec, lines)
-        ):
+        locked, on_gpu = versions(lines), self.device == "gpu"
+        asked = [*wanted, *self.file.lines, *self.file.constraints]
+        if not locked.get("torch") or any(line_name(x) == "torch" and "+" in x for x in asked):
             return lines
-        tags = ["cpu"] if self.device == "cpu" else pytorch.OLDER_CUDA
         index = Index(self.folder, tuple(line for line in self.file.lines if line.startswith("-")))
-        for tag in (
-            [f"cu{''.join(spec.cuda.split('.')[:2])}"]
-            if spec.cuda and self.device == "gpu"
-            else tags
-        ):
+        public = {name: version.partition("+")[0] for name, version in locked.items()}
+        tags = ["", *pytorch.OLDER_CUDA] if on_gpu else ["cpu", ""]
+        if spec.cuda and on_gpu:
+            tags.insert(0, f"cu{''.join(spec.cuda.split('.')[:2])}")
+        for tag in tags:
             with contextlib.suppress(UnavailableError):
-                more = pytorch.as_build(index, locked, tag)
-                if more and (built := solve(more)) and (tag == "cpu" or self._drives(spec, built)):
-                    notes += [f"It has PyTorch's {tag} build."] if spec.user_managed else []
+                is_there = locked["torch"].partition("+")[2] == tag
+                more = [] if is_there else pytorch.as_build(index, public, tag)
+                built = solve([*wanted, *more]) if more else lines
+                if (is_there or more) and (not on_gpu or self._drives(spec, built)):
+                    notes += [f"It has PyTorch's {tag} build."] if tag and spec.requirements else []
                     return built
         return lines
 

@@ -39,7 +39,7 @@ def assemble(name: str, comments: list[str], source: str, sides: Mapping[str, Sc
     files = {
         k: v for k, v in after.request.files.items() if sides["before"].request.files.get(k) == v
     }
-    run = _run([side.request for side in sides.values()], source)
+    run = _run(list(sides.values()), source)
     shared = {
         k: v for k, v in sides["before"].variables.items() if (k, v) in after.variables.items()
     }
@@ -67,13 +67,18 @@ def assemble(name: str, comments: list[str], source: str, sides: Mapping[str, Sc
     return "\n\n\n".join(["\n".join(header), *model, *definitions, *ending]) + "\n"
 
 
-def _run(requests: list[Request], source: str) -> str:
+def _run(sides: list[ScriptSide], source: str) -> str:
     """Two refs may have a script on one side, and a `build` on the other."""
-    request = requests[-1]
+    requests, request = [each.request for each in sides], sides[-1].request
+    send = "watching_children(side, report)" if sides[-1].resident_limit else "lambda event: None"
+    packages = {name: "1" for each in sides for name in each.environment.packages}
+    libraries = [name for name, each in FRAMEWORKS.items() if each.version_in(packages)]
+    libraries += ["keras"] * ("tensorflow" in libraries or any("keras" in x for x in packages))
+    followers = ", ".join(f"follow_{name}" for name in libraries)
     side = "with_files(side)" if request.files else "side"
     text = "MODEL" if source else "side.request.files[side.request.model]"
-    model = f"reproduce_model({side}, {text}, {request.loop}, report)"
-    script = f"reproduce_script(side, {request.loop}, report)"
+    model = f"reproduce_model({side}, {text}, {request.loop}, {send})"
+    script = f"reproduce_script(side, {request.loop}, {send}, [{followers}], report)"
     if request.command:
         return f"lambda side, report: reproduce_command({side})"
     kinds = {bool(each.script) for each in requests}

@@ -29,6 +29,8 @@ from .protocol import Channel, Done, Exited, Raised, Ready, Request, Started, Wo
 from .recording import Recorder, make_recorder
 from .relocation import Relocation
 from .script import run_script
+from .script_calls import follow_jax, follow_tensorflow, follow_torch
+from .script_keras import follow_keras
 from .script_steps import ScriptSteps
 from .server import serve
 from .turns import wait_for_first_turn
@@ -96,7 +98,8 @@ class _Trial:
             files.view = view.root
             files.note(request.model, "code")
             self._record(framework)
-            run_script(ScriptSteps(framework, request, loop, send, before_step, self.end), view)
+            steps = ScriptSteps(framework, request, loop, send, before_step, self.end)
+            run_script(steps, view, [follow_tensorflow, follow_torch, follow_jax, follow_keras])
         if request.model:
             build = load_build(files.read_code(request.model), request.model, "_maxbatch_model")
         else:

@@ -63,7 +63,7 @@ def follow_mappings(report: Callable[[int], None]) -> None:
         action()
         restart_high_water(mark)
 
-    class Mapping(mmap.mmap):
+    class MappedFile(mmap.mmap):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             new_mark(len(self), lambda: None)
 
@@ -77,7 +77,7 @@ def follow_mappings(report: Callable[[int], None]) -> None:
             with contextlib.suppress(Exception):  # as when Python is shutting down
                 self.close()
 
-    vars(mmap)["mmap"] = Mapping
+    vars(mmap)["mmap"] = MappedFile
 
 
 _CUDA = re.compile(

@@ -4,15 +4,15 @@ import os
 import sys
 import traceback
 import types
-from typing import Dict, List, NoReturn
+from typing import Callable, Dict, List, NoReturn
 
 from .model import offer_to_children
 from .protocol import Request, Script
-from .script_calls import follow_calls
-from .script_keras import KerasSteps
 from .script_steps import ScriptSteps
 from .view import View
 from .writes import Redirection, writable_folders
+
+Follower = Callable[[ScriptSteps], None]  # it finds the steps in one library
 
 _FOR_CHILDREN = """
 imported = caught = lambda: None
@@ -31,13 +31,13 @@ def edited_files(request: Request) -> Dict[str, str]:
     return files
 
 
-def run_script(steps: ScriptSteps, view: View) -> NoReturn:
+def run_script(steps: ScriptSteps, view: View, followers: List[Follower]) -> NoReturn:
     request, writable = steps.request, writable_folders()
     path, files = view.place_of(request.model or ""), edited_files(request)
     view.enter(files)
     Redirection(view, writable).start()
-    follow_calls(steps)
-    KerasSteps(steps).start()
+    for follow in followers:
+        follow(steps)
     offer_to_children("maxbatch_run", _FOR_CHILDREN)
     main = types.ModuleType("__main__")
     main.__file__, folder = path, os.path.dirname(path)

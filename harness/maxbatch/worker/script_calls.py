@@ -231,7 +231,13 @@ def _follow_jax(steps: ScriptSteps, jax: Any) -> None:
         wrap_call(jax, name, differentiated)
 
 
-def follow_calls(steps: ScriptSteps) -> None:
+def follow_tensorflow(steps: ScriptSteps) -> None:
     after_import("tensorflow", functools.partial(_follow_tensorflow, steps))
+
+
+def follow_torch(steps: ScriptSteps) -> None:
     after_import("torch", functools.partial(_follow_torch, steps))
+
+
+def follow_jax(steps: ScriptSteps) -> None:
     after_import("jax", functools.partial(_follow_jax, steps))

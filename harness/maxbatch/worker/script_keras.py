@@ -70,12 +70,7 @@ class KerasSteps:
         self._steps, self._fits = steps, 0
         self._followed: Set[Any] = set()
 
-    def start(self) -> None:
-        for name in ("keras", "tf_keras"):
-            after_import(name, self._follow)
-        after_import("tensorflow", lambda tf: self._follow(getattr(tf, "keras", None)))
-
-    def _follow(self, keras: Any) -> None:
+    def follow(self, keras: Any) -> None:
         model, steps = getattr(keras, "Model", None), self._steps
         if model is None or model in self._followed:
             return
@@ -159,6 +154,13 @@ class KerasSteps:
         is_skimmed = self._fits < steps.script.fits and not steps.is_endless
         given["callbacks"].append(_counter(keras, steps, given, size, is_skimmed))
         return original(*call.args, **call.kwargs)
+
+
+def follow_keras(steps: ScriptSteps) -> None:
+    follower = KerasSteps(steps)
+    for name in ("keras", "tf_keras"):
+        after_import(name, follower.follow)
+    after_import("tensorflow", lambda tf: follower.follow(getattr(tf, "keras", None)))
 
 
 def _only_training(given: Dict[str, Any]) -> None:

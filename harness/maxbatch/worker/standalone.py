@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 import traceback
-from typing import Callable, Dict, List, NamedTuple, NoReturn, Optional, Tuple, Type, Union
+from typing import Callable, Dict, List, NamedTuple, NoReturn, Optional, Type, Union
 
 from .framework import Framework, apply_switches
 from .landlock import allow_writes_only_in
@@ -18,7 +18,7 @@ from .loops import Loop, fastest_growth
 from .model import load_build, run_model, start_work
 from .process import follow_mappings
 from .protocol import Done, Event, Ready, Request, Sample
-from .script import run_script
+from .script import Follower, run_script
 from .script_steps import ScriptSteps
 from .tree_memory import TreeMemory, process_family
 from .view import View
@@ -68,10 +68,14 @@ def hold_to_limit(side: Side, peak: Optional[int]) -> None:
         raise MemoryError(f"resident memory reached {peak >> 20} MiB")
 
 
-def start_side(side: Side, report: Report) -> Tuple[Framework, Callable[[Event], None]]:
-    """Also gives what takes the events. A loader's processes count from when the model's do."""
+def start_side(side: Side) -> Framework:
     framework = side.framework(side.request)
     apply_switches(framework.keras, side.request)
+    return framework
+
+
+def watching_children(side: Side, report: Report) -> Callable[[Event], None]:
+    """Takes the events. A loader's processes count from when the model's own memory does."""
     follow_mappings(lambda mark: None)
 
     def watch_children(baseline: int) -> None:
@@ -87,7 +91,7 @@ def start_side(side: Side, report: Report) -> Tuple[Framework, Callable[[Event],
         if isinstance(event, Ready) and side.resident_limit:
             threading.Thread(target=watch_children, args=[event.baseline], daemon=True).start()
 
-    return framework, send
+    return send
 
 
 def result_of(side: Side, done: Done) -> str:
@@ -101,15 +105,17 @@ def with_files(side: Side) -> Side:
     return side
 
 
-def reproduce_model(side: Side, source: str, loop: Loop, report: Report) -> str:
-    framework, send = start_side(side, report)
+def reproduce_model(side: Side, source: str, loop: Loop, send: Callable[[Event], None]) -> str:
+    framework = start_side(side)
     build = load_build(
         source, os.path.abspath(side.request.model or "reported_model"), "reported_model"
     )
     return result_of(side, run_model(build, loop, start_work(framework, side.request, send)))
 
 
-def reproduce_script(side: Side, loop: Loop, report: Report) -> str:
+def reproduce_script(
+    side: Side, loop: Loop, send: Callable[[Event], None], followers: List[Follower], report: Report
+) -> str:
     def end(ending: Union[Done, BaseException]) -> NoReturn:
         try:
             report(result_of(side, ending) if isinstance(ending, Done) else ending)
@@ -117,8 +123,8 @@ def reproduce_script(side: Side, loop: Loop, report: Report) -> str:
             report(error)
 
     allow_writes_only_in(writable_folders())
-    framework, send = start_side(side, report)
-    run_script(ScriptSteps(framework, side.request, loop, send, lambda: None, end), View())
+    steps = ScriptSteps(start_side(side), side.request, loop, send, lambda: None, end)
+    run_script(steps, View(), followers)
 
 
 def reproduce_command(side: Side) -> str:
