@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from maxbatch.metrics.plan import compare
 from maxbatch.metrics.size.verdict import change_range, claim, judge_size
-from maxbatch.results.format import Line, Need, Run
+from maxbatch.results.format import Line, Need, Run, Trial
 from support import MIB, add_witness, make_cell
 
 
@@ -167,3 +167,15 @@ def test_a_witness_is_a_size_between_the_brackets(first, second, step):
         assert found.size % step == 0
     else:
         assert abs(second / first - 1) < 0.05
+
+
+def test_a_noisy_need_does_not_hide_a_loss_that_trial_after_trial_shows():
+    def verdict(failures):
+        before, after = with_need("a", 100, 110), with_need("b", 80, 110)
+        before.need.noise = 0.3
+        after.trials += [
+            Trial(size=81 + n, purpose="search", outcome="oom", seconds=1) for n in range(failures)
+        ]
+        return witnessed(before, after).verdict
+
+    assert (verdict(1), verdict(4)) == ("unchanged", "regression")

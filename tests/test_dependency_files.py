@@ -172,9 +172,10 @@ def test_a_switch_that_can_have_no_effect_is_refused(work, text, said):
         load_matrix(work.write("m.yaml", text + "\nmodels: {fpn: }" * ("models" not in text)))
 
 
-def test_a_gpu_never_gets_pytorchs_build_for_a_cpu(work, releases):
+def test_a_gpu_never_gets_pytorchs_build_for_a_cpu(work, machine, releases):
     for version in ("2.0.0", "2.0.0+cpu"):
         releases.publish("torch", version, "2024-02-01")
+    machine.add_card("A100")
     python = python_of(work, "{e: {torch: 2.0.0}}")
     assert [each.name for each in python.parent.parent.glob("lib/*/*/torch-*")] == [
         "torch-2.0.0.dist-info"

@@ -235,3 +235,24 @@ def test_a_model_that_works_in_chunks_is_not_judged_by_its_small_sizes(tf_work):
     results = tf_work.sweep("--fail-on-regression")
     needs = [(c["need"]["fixed_bytes"], c["need"]["bytes_per_sample"]) for c in results["cells"]]
     assert needs == [(pytest.approx(mib * MIB, rel=0.01), MIB / 8) for mib in (24, 28)]
+
+
+def test_a_leak_in_the_baseline_alone_does_not_hide_a_loss(work):
+    work.write(
+        "m.py",
+        """
+        import os
+        LEAKS, kept = os.environ["LEAKS"] == "1", []
+        def build(batch):
+            if LEAKS:
+                return lambda: kept.append(b"x" * (batch << 19))
+            return lambda: b"x" * (batch * 3 << 20)
+        """,
+    )
+    environments = f"environments: {{e: {{{HERE}, env: {{LEAKS: [1, 0]}}}}}}"
+    work.write(
+        "m.yaml", f"device: cpu\nmemory: 62MiB\n{environments}\nmodels: {{m: {{use: m.py}}}}"
+    )
+    results = work.sweep("--fail-on-regression", code=1)
+    assert [(cell["max"], cell["steps"]) for cell in results["cells"]] == [(41, 3), (20, 3)]
+    assert "in the baseline, and only there: it leaks" in work.output

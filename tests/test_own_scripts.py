@@ -1,6 +1,9 @@
 """Scripts as people have them, with no framework and on TensorFlow."""
 
+import ctypes
 import hashlib
+
+import pytest
 
 from support import HERE
 from test_batch_place import notebook
@@ -117,3 +120,14 @@ def test_fit_is_validated_with_a_full_batch_of_a_small_data_set(tf_work):
     assert (cell["max"], cell["first_oom"]) == (10, 11), tf_work.output
     assert cell["need"]["source"] == "allocations"
     assert contents(tf_work.folder) == before
+
+
+@pytest.mark.skipif(
+    ctypes.CDLL(None).syscall(444, 0, 0, 1) < 2, reason="this kernel has no Landlock"
+)
+def test_a_write_that_cannot_be_redirected_is_refused(work):
+    far = work.write("../far.txt", "kept")
+    work.write(
+        "t.py", f"import os\nbs = 1\nassert os.system('echo lost > {far}')\nb'x' * (bs * 20 << 20)"
+    )
+    assert (sweep(work, "use: t.py")["cells"][0]["max"], far.read_text()) == (3, "kept")

@@ -142,7 +142,8 @@ def test_a_spawned_loader_runs(tf_work):
 
 
 def test_a_later_fit_that_needs_more_sets_the_edge(tf_work):
-    second = "    Wide.call = lambda self, x: x * self.w + tf.reduce_max(tf.random.uniform([tf.shape(x)[0], 2**24]))\n"
+    second = "    wide = lambda x: tf.reduce_max(tf.random.uniform([tf.shape(x)[0], 2**24]))\n"
+    second += "    Wide.call = lambda self, x: x * self.w + wide(x)\n"
     second += "    model.compile('sgd', 'mse'), model.fit(data, epochs=10**6)\nif __name__"
     tf_work.write(
         "t.py",
@@ -178,7 +179,8 @@ def busy():
 class Wide(tf.keras.layers.Dense):
     def call(self, x):
         tf.numpy_function(busy, [], [])
-        return super().call(x) + tf.reduce_max(tf.random.uniform([tf.shape(x)[0], (1 + MORE) << 21]))
+        wide = tf.random.uniform([tf.shape(x)[0], (1 + MORE) << 21])
+        return super().call(x) + tf.reduce_max(wide)
 model = tf.keras.Sequential([Wide(1)])
 model.compile("sgd", "mse")
 x = np.zeros((batch_size, 1), "float32")
@@ -207,7 +209,9 @@ def test_a_script_runs_on_the_simulated_gpu(gpu_work, machine):
     gpu_work.write(
         "m.yaml", f"device: gpu\nmemory: 256MiB\n{environments}\nmodels: {{m: {{use: t.py}}}}"
     )
-    assert gpu_work.sweep()["cells"][0]["max"] == 10, gpu_work.output
+    (cell,) = gpu_work.sweep()["cells"]
+    # A small block that outlives the step splits this pool, so the edge is under 10.
+    assert (cell["status"], round(cell["need"]["bytes_per_sample"] / 2**20)) == ("measured", 24)
 
 
 FILES = {

@@ -54,7 +54,7 @@ class MatrixChoice(NamedTuple):
         return matrix
 
     def _load(self, say: Callable[[str], None]) -> Matrix:
-        if self.typed and self.typed.endswith(SUFFIXES):
+        if self.typed and self.typed.lower().endswith(SUFFIXES):
             return quick_matrix(Path(self.typed), self.quick)
         if flag := next(self.quick.arguments(), "").partition("=")[0]:
             raise UserError(f"{flag} goes with a MODEL.py or a notebook. A matrix has its own.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from maxbatch import paths
+from maxbatch.environments import pytorch
 from maxbatch.environments.cache import Build, Manifest
 from maxbatch.environments.commands import UnavailableError, run
 from maxbatch.environments.locked import LockedPackage, local_path
@@ -52,7 +53,8 @@ def install_lock(
     uncached = ["--no-cache"]
     for part, flags in ((kept, uncached if build.afresh else refresh), (once, uncached)):
         if part:
-            uv("pip", *install, *flags, folder=folder, requirements=part, lock_fds=build.lock_fds)
+            exact = list(map(pytorch.exactly, part))
+            uv("pip", *install, *flags, folder=folder, requirements=exact, lock_fds=build.lock_fds)
     return _finish(build, lines, bytecode=shared is None)
 
 

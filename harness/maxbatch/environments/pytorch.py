@@ -18,6 +18,11 @@ OLDER_CUDA = "cu128", "cu126", "cu118"
 _TAGGED = re.compile(r"([\w.-]+)==([^+\s]+)\+([\w.]+)")
 
 
+def exactly(line: str) -> str:
+    """`torch==2.13.0` would take any build of that version, such as one for a CPU."""
+    return re.sub(rf"^({'|'.join(PACKAGES)})==(?!=)", r"\1===", line)
+
+
 def pages(lines: Iterable[str]) -> list[str]:
     """Each lists one package's files, so that nothing else comes from there."""
     tagged = [
@@ -63,8 +68,8 @@ def installable(index: Index, lines: Sequence[str]) -> tuple[str, ...]:
 
 def as_build(index: Index, versions: dict[str, str], tag: str) -> list[str]:
     """The lines that ask for these versions of PyTorch's packages as one build, if there is one."""
-    if not tag:  # `==` would take any build
-        return [f"{name}==={versions[name]}" for name in PACKAGES if name in versions]
+    if not tag:
+        return [exactly(f"{name}=={versions[name]}") for name in PACKAGES if name in versions]
     lines = [f"{name}=={versions[name]}+{tag}" for name in PACKAGES if name in versions]
     found = []
     for line in lines:

@@ -32,7 +32,7 @@ def _text(file: Path, name: str) -> str | None:
     """None for data, and for what is hidden or named like a secret, as .env is."""
     is_private = any(part.startswith(".") for part in Path(name).parts) or looks_secret(file.stem)
     try:
-        if file.suffix in (".py", ".ipynb"):
+        if file.suffix.lower() in (".py", ".ipynb"):
             return read_module(file).text
         is_small = file.stat().st_size <= MOST_SETTINGS_BYTES
         if is_small and not is_private and (is_code(name) or _SETTINGS.fullmatch(file.suffix)):
@@ -53,8 +53,8 @@ def carried_files(used: Iterable[str], model: Path | None, folder: Path) -> Carr
         text = _text(file, name) if home else None
         if text is not None and (file == model or size + len(text) <= MOST_BYTES):
             size += len(text)
-            name += ".py" * (file.suffix == ".ipynb")
+            name += ".py" * (file.suffix.lower() == ".ipynb")
             found.texts[name], found.names[file] = text, name
-        elif home or file.suffix == ".py":
+        elif home or file.suffix.lower() == ".py":
             found.left_out.append(public_name(file, folder))
     return found

@@ -149,7 +149,7 @@ def _plan(place: Place, entry: ModelEntry, use: str, file: Path) -> ScriptPlan:
 
 
 def _file(place: Place, use: str) -> Path:
-    if use.endswith((".py", ".ipynb")) or "/" in use:
+    if use.lower().endswith((".py", ".ipynb")) or "/" in use:
         return Path(os.path.normpath(place.existing_path(use)))
     shipped = {file.stem: file for file in sorted(paths.MODELS.glob("*.py"))}
     if use not in shipped:

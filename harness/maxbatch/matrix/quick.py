@@ -48,7 +48,7 @@ def _split(given: Sequence[str], separators: str = r"[,\s]+") -> list[str]:
 def _folder(model: Path) -> Path:
     """A script runs from here, as with `python SCRIPT`, and anything else from its own folder."""
     try:
-        is_from_here = model.suffix == ".py" and model.is_relative_to(Path.cwd())
+        is_from_here = model.suffix.lower() == ".py" and model.is_relative_to(Path.cwd())
         return (
             Path.cwd()
             if is_from_here and is_script(read_module(model), Path.cwd(), "batch")

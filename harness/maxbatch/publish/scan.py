@@ -128,7 +128,7 @@ def find_secret(matrix: Matrix, run: Run, carried: Iterable[tuple[str, str]] = (
     own = [
         (public_name(f, matrix.folder), f.read_text(errors="replace"))
         for f in files
-        if f.suffix == ".py"
+        if f.suffix.lower() == ".py"
     ]
     for name, text in dict.fromkeys([*own, *carried]):
         numbers = [line_with_secret(text, known, is_code=True)]

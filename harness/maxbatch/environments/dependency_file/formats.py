@@ -48,7 +48,7 @@ def _text(path: Path) -> str:
 
 def _read(declared: Declared, path: Path) -> None:
     text = _text(path)
-    if path.suffix in (".yml", ".yaml") or re.search(r"^dependencies:", text, re.M):
+    if path.suffix.lower() in (".yml", ".yaml") or re.search(r"^dependencies:", text, re.M):
         _environment(declared, text, path)
     elif path.name == "poetry.lock":
         _read(declared, path.with_name("pyproject.toml"))
@@ -63,7 +63,7 @@ def _read(declared: Declared, path: Path) -> None:
             _keep_to(
                 declared, locked, [line for line in pins.lines if re.match(r"[\w.-]+\S*==", line)]
             )
-    elif path.suffix == ".toml":
+    elif path.suffix.lower() == ".toml":
         _project(declared, tomllib.loads(text), path)
     elif path.name in ("setup.py", "setup.cfg"):
         declared.for_uv = path

@@ -34,7 +34,9 @@ def training_names(modules: Sequence[Module]) -> set[str]:
             mentions.append((node.name, _names_in(node)))
         elif isinstance(node, ast.Assign) and last_name(node.value) in _WRAPS:
             mentions.append((last_name(node.targets[0]), _names_in(node.value)))
-    names = set(_TRAINS)
+    # Only a trial can tell what a session's `run` does.
+    has_session = any("Session" in module.text for module in modules)
+    names = _TRAINS | ({"run"} if has_session else set())
     while new := {name for name, used in mentions if name and used & names} - names:
         names |= new
     return names

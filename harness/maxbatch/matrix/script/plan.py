@@ -36,7 +36,9 @@ def bindings_of_build(module: Module, folder: Path, follows: bool = True) -> Ite
 
 def is_script(module: Module, folder: Path, search: str) -> bool:
     """A script may have a `build` of its own, which it calls and which takes no size."""
-    if module.path.suffix == ".ipynb" or not (found := list(bindings_of_build(module, folder))):
+    if module.path.suffix.lower() == ".ipynb" or not (
+        found := list(bindings_of_build(module, folder))
+    ):
         return True
     calls = [node for node in module.nodes if isinstance(node, ast.Call)]
     own_calls = [c for c in calls if isinstance(c.func, ast.Name) and last_name(c) == "build"]

@@ -74,12 +74,12 @@ def last_name(node: ast.AST | None) -> str:
 
 
 def read_module(path: Path) -> Module:
-    most = MOST_BYTES.get(path.suffix, MOST_BYTES[".py"])
+    most = MOST_BYTES.get(path.suffix.lower(), MOST_BYTES[".py"])
     try:
         if path.stat().st_size > most:
             raise ScriptError(f"{path.name} is larger than {show_bytes(most)}, the limit")
         content = path.read_bytes()
-        is_notebook = path.suffix == ".ipynb"
+        is_notebook = path.suffix.lower() == ".ipynb"
         text = notebook_code(content, path.name) if is_notebook else decode_source(content)
         with warnings.catch_warnings(action="ignore"):
             return Module(path, text, ast.parse(text))
