@@ -47,7 +47,7 @@ def releases(index):
 POETRY = f'[tool.poetry.dependencies]\npython = "~{MINOR}"\nkeras = "1.0"\nnumpy = "*"\n'
 # Each pins keras 1.0, and so gets the numpy of that day. It says these words.
 FILES = {
-    "pins.txt": ("keras==1.0 \\\n --hash=sha256:00  # old\n-r more/rest.txt", "as of 2024-01-08"),
+    "pins.txt": ("keras==1.0 \\\n --hash=sha256:00  # old\n-r 2024/rest.txt", "as of 2024-01-08"),
     "windows.txt": (
         "keras==1.0\nnumpy\nwindows-only==1.0\npywinpty==2.0",
         "pywinpty, windows-only",
@@ -80,7 +80,7 @@ FILES = {
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_each_kind_gives_the_same_packages_and_says_what_it_changed(work, releases, encoding):
-    work.write("more/rest.txt", "numpy")
+    work.write("2024/rest.txt", "numpy")
     files = {k: v for k, v in FILES.items() if encoding == "utf-8" or "plain" not in k}
     for name, (text, _) in files.items():
         newline = "\n" if encoding == "utf-8" else "\r\n"

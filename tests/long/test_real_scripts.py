@@ -159,11 +159,11 @@ def test_data_that_cannot_be_repeated_is_the_limit(tf_work):
         "t.py",
         """
         import numpy as np, tensorflow as tf
-        batch_size, x = 2, np.zeros((5, 1))
+        batch_size, x = 2, np.zeros((5, 7))  # no trial may take the 7 for its batch
         model = tf.keras.Sequential([tf.keras.layers.Dense(1000)])
         model.compile("sgd", "mse")
         while True:
-            model.train_on_batch(x[:batch_size], x[:batch_size])
+            model.train_on_batch(x[:batch_size], x[:batch_size, :1])
         """,
     )
     (cell,) = sweep(tf_work, "use: t.py", TF_2)["cells"]

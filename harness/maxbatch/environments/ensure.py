@@ -62,6 +62,7 @@ def ensure_environment(
     """
     with ExitStack() as stack:
         folder = spec.place(matrix.folder)
+        folder.mkdir(parents=True, exist_ok=True)  # an old commit may lack it
         if spec.interpreter:
             ready = _as_found(spec.interpreter)
         elif spec.project:

@@ -28,7 +28,9 @@ class Framework:
         return []
 
     def why_no_cpu_pool(self, version: str | None) -> str | None:
-        return "has a back end with no pool on a CPU" if self.name else "has no TensorFlow"
+        return (
+            f"has {self.label}, which keeps no pool on a CPU" if self.name else "has no TensorFlow"
+        )
 
     def can_skip_allocator_retry(self, packages: Texts) -> bool:
         return False

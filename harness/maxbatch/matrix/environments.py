@@ -68,12 +68,9 @@ def expand_environment(top: Place, file: MatrixFile, family: str) -> Iterator[En
 
 def _checkout(place: Place, ref: str | None) -> Checkout | None:
     try:
-        checkout = find_checkout(place.folder, ref.strip()) if ref else None
+        return find_checkout(place.folder, ref.strip()) if ref else None
     except UserError as error:
         place.fail(str(error))
-    if checkout:
-        checkout.place(place.folder).mkdir(parents=True, exist_ok=True)
-    return checkout
 
 
 def _check_keys(place: Place, entry: EnvironmentEntry) -> None:

@@ -80,9 +80,14 @@ def quick_matrix(model: Path, options: QuickOptions) -> Matrix:
         for version in _split(getattr(options, key))
     }
     typed = _split(options.requirements, ",")
-    is_plain = len({Path(each).name for each in typed}) == len(set(typed))
+    # Names are published, so they have as little of a path as tells them apart.
+    length = 1 if len({Path(each).name for each in typed}) == len(set(typed)) else 2
+    names = ["/".join(Path(each).parts[-length:]).lstrip("/") for each in typed]
+    names = (
+        names if len(set(names)) == len(set(typed)) else [f"#{n}" for n in range(1, len(typed) + 1)]
+    )
     files = {
-        Path(x).name if is_plain else x: {"requirements": str(Path(x).absolute())} for x in typed
+        n: {"requirements": str(Path(x).absolute())} for n, x in zip(names, typed, strict=True)
     }
     refs = {"working-tree" if x == WORKING_TREE else x: {"ref": x} for x in _split(options.refs)}
     if not (axes := [axis for axis in (refs, files, versions) if axis]):

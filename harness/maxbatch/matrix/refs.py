@@ -90,8 +90,8 @@ class Checkout:
             listed = git(self.tree, "ls-files", "--others", "--directory", "-z").split("\0")
             wanted = {Path(n) for n in listed if n and not _BUILT.fullmatch(Path(n).name)}
             had = set(map(Path, json.loads(record.read_bytes())))
-            for name in had - wanted:
-                (self.root / name).unlink(missing_ok=True)
+            for place in filter(Path.is_symlink, (self.root / name for name in had - wanted)):
+                place.unlink()
             linked = (had & wanted) | set(self._link(wanted - had))
             record.write_text(json.dumps(sorted(map(str, linked))))
         return self

@@ -20,6 +20,7 @@ class Script(NamedTuple):
     has_training_loop: bool = False
     fits: int = 0  # the places where it calls Keras's `fit`
     marks_imports: bool = False  # an edit says where they end
+    may_put_time_first: bool = False  # so that the batch is the second axis
     is_in_package: bool = False  # it has relative imports
 
 

@@ -9,7 +9,7 @@ import urllib.parse
 from typing import Any
 
 from .protocol import WorkerError
-from .view import is_under
+from .view import is_installed, is_under
 
 
 class Relocation:
@@ -25,7 +25,7 @@ class Relocation:
     def _moved(self, path: str) -> str:
         """A virtual environment inside the working tree stays where it is."""
         is_own = is_under(path, self._tree) and not is_under(path, self._checkout)
-        is_own &= "/lib/python" not in path and not is_under(path, os.path.dirname(__file__))
+        is_own &= not is_installed(path) and not is_under(path, os.path.dirname(__file__))
         is_own &= not is_under(path, os.environ.get("MAXBATCH_SCRATCH", "/dev"))
         return self._checkout + path[len(self._tree) :] if is_own else path
 

@@ -91,9 +91,10 @@ class ScriptSteps:
         batch = self.script.batch
         self._calls += 1
         self._ran = shapes[0][0] if shapes else None
-        for shape in shapes if batch else ():
-            is_time_first = len(shape) in (2, 3) and shape[1] == batch
-            self._is_whole |= is_time_first or (shape[0] > 0 and shape[0] % batch == 0)
+        if batch and shapes:
+            axes = 2 if self.script.may_put_time_first else 1
+            is_flattened = shapes[0][0] > 0 and shapes[0][0] % batch == 0
+            self._is_whole |= is_flattened or any(batch in shape[:axes] for shape in shapes)
 
     def updated(self, source: Any) -> None:
         """Where several optimizers take turns, a step is one round of them."""

@@ -6,6 +6,7 @@ only once something in it is to change.
 
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -20,6 +21,10 @@ _real: Dict[str, Any] = dict(vars(os), open=io.open)
 
 def is_under(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def is_installed(path: str) -> bool:
+    return bool(re.search(r"/lib(64)?/python\d", path))
 
 
 class View:
@@ -104,7 +109,7 @@ class View:
             encoding = tokenize.detect_encoding(lines)[0] if path.endswith(".py") else "utf-8"
             with _real["open"](self.place_of(path), "w", encoding=encoding, newline="") as file:
                 file.write(text)
-        is_own = [is_under(each, self.project) and "/lib/python" not in each for each in sys.path]
+        is_own = [is_under(each, self.project) and not is_installed(each) for each in sys.path]
         sys.path[:] = [self.place_of(each) if own else each for each, own in zip(sys.path, is_own)]
         os.chdir(self.place_of(self.project))
 

@@ -11,8 +11,8 @@ from maxbatch.environments.dependency_file import NAMES, Declared, is_among
 
 # A row of `conda list` or `pip list`, of `conda list --export`, and of `conda list --explicit`.
 _ROWS = (
-    re.compile(r"([\w.-]+)\s+(\d[\w.!+]*)(?:\s+([\w.<>+-]+))?(?:\s+\S+)?"),
-    re.compile(r"([\w.-]+)=(\d[\w.!+]*)=(\S+)"),
+    re.compile(r"(\w[\w.-]*)\s+(\d[\w.!+]*)(?:\s+([\w.<>+-]+))?(?:\s+\S+)?"),
+    re.compile(r"(\w[\w.-]*)=(\d[\w.!+]*)=(\S+)"),
     re.compile(r"\S+/(?:noarch|\w+-\w*64)/(\S+)-([^-]+)-([^-]+?)\.(?:conda|tar\.bz2)(?:#\S+)?"),
 )
 _HEADING = re.compile(r"@EXPLICIT|(Package|Name)\s+Version.*|[-─\s]+")
@@ -27,7 +27,7 @@ def add_row(declared: Declared, line: str) -> bool:
             _add(declared, name, f"=={version}", build)
         else:
             declared.lines.append(f"{name}=={version}")
-    elif re.fullmatch(r"([\w-]+::)?[\w.-]+=\d[\w.*]*", line):
+    elif re.fullmatch(r"([\w-]+::)?\w[\w.-]*=\d[\w.*]*", line):
         add_spec(declared, line)
     else:
         return bool(_HEADING.fullmatch(line))

@@ -60,6 +60,13 @@ def trains(modules: Sequence[Module]) -> bool:
     return has_training and any(name.partition(".")[0] in _FRAMEWORKS for name in imported)
 
 
+def may_put_time_first(modules: Sequence[Module]) -> bool:
+    """As PyTorch's recurrent layers and transformers do unless they are told otherwise."""
+    text = "\n".join(module.text for module in modules)
+    has_sequences = "torch" in text and re.search(r"\b(LSTM|GRU|RNN|Transformer|Multihead)", text)
+    return bool(has_sequences and "batch_first=True" not in text) or "time_major=True" in text
+
+
 def _is_fit(node: ast.AST) -> bool:
     """And not that of a scaler or a tokenizer."""
     if not isinstance(node, ast.Call) or last_name(node) not in ("fit", "fit_generator"):

@@ -36,9 +36,8 @@ def bindings_of_build(module: Module, folder: Path, follows: bool = True) -> Ite
 
 def is_script(module: Module, folder: Path, search: str) -> bool:
     """A script may have a `build` of its own, which it calls and which takes no size."""
-    if module.path.suffix.lower() == ".ipynb" or not (
-        found := list(bindings_of_build(module, folder))
-    ):
+    found = list(bindings_of_build(module, folder))
+    if module.path.suffix.lower() == ".ipynb" or not found:
         return True
     calls = [node for node in module.nodes if isinstance(node, ast.Call)]
     own_calls = [c for c in calls if isinstance(c.func, ast.Name) and last_name(c) == "build"]
@@ -66,9 +65,8 @@ class ScriptPlan:
         """Also the text of each file that it edits."""
         spans = {(s.module, s.span): s.text.format(size) for s in self.spots if s.span}
         changes = {path: list(each) for path, each in self.script.edits.items()}
-        for (module, (start, end)), text in sorted(
-            spans.items(), key=lambda x: x[0][1], reverse=True
-        ):
+        last_first = sorted(spans.items(), key=lambda item: item[0][1], reverse=True)
+        for (module, (start, end)), text in last_first:
             kept = changes.get(str(module.path), [])
             kept = [each for each in kept if not (start < each[0] and each[1] <= end - 1)]
             changes[str(module.path)] = [*kept, (start, end, text)]
@@ -102,6 +100,7 @@ def plan_script(
         has_training_loop=any(edits.training_loops(module, names) for module in modules),
         fits=edits.count_fits(main),
         marks_imports=bool(imports),
+        may_put_time_first=edits.may_put_time_first(modules),
         is_in_package=any(getattr(node, "level", 0) for node in main.nodes),
     )
     return ScriptPlan(modules, script, spots, option, edits.own_variables(main))
