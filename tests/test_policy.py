@@ -98,9 +98,16 @@ def test_exact_needs_get_the_verdict_of_the_unrounded_edges(
     edges = dict(zip(group.subjects, (first, first * ratio), strict=True))
     for subject in group.subjects:
         subject.cell.meter = "process"
+    firsts = {}  # the first to start, which need not be the first to end
+
+    def outcome_of(subject, attempt):
+        if attempt.purpose == "search":
+            firsts.setdefault(subject, attempt.size)
+        return "fit" if attempt.size <= edges[subject] else "oom"
+
     drive(
         group,
-        lambda subject, attempt: "fit" if attempt.size <= edges[subject] else "oom",
+        outcome_of,
         random,
         lambda subject, size: round(BUDGET * (fixed + (1 - fixed) * size / edges[subject])),
     )
@@ -110,8 +117,8 @@ def test_exact_needs_get_the_verdict_of_the_unrounded_edges(
     assert judge_size(before, after, THRESHOLD).verdict == true
     for subject, edge in edges.items():
         assert subject.cell.max <= edge < subject.cell.first_oom
-        for trial in subject.cell.trials_for("search")[:1]:  # the search goes straight there
-            assert abs(trial.size - edge) <= 1.01 + (resolution < 1) * resolution * edge
+        if subject in firsts:  # the search goes straight there
+            assert abs(firsts[subject] - edge) <= 1.01 + (resolution < 1) * resolution * edge
 
 
 @settings(max_examples=100)

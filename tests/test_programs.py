@@ -59,7 +59,7 @@ def test_a_script_gets_its_arguments_as_text_and_its_imports_are_followed(work):
         ("kill -SEGV $$", "limited"),
         ("echo std::bad_alloc >&2; kill -ABRT $$", "measured"),
         ("echo malloc: Cannot allocate memory; exit 1", "measured"),
-        ("echo recovered from MemoryError; exit 0", "at_limit"),
+        ("echo skipped a batch after MemoryError; exit 0", "measured"),
     ],
 )
 def test_it_is_judged_by_its_status_and_output(work, ending, status):

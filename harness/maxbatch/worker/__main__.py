@@ -13,4 +13,8 @@ if __name__ == "__main__":
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module(spec.name + ".main").main()
+    # No bytecode is written for the model. The worker's own saves each trial its compiling.
+    sys.dont_write_bytecode, for_the_model = False, sys.dont_write_bytecode
+    main = importlib.import_module(spec.name + ".main").main
+    sys.dont_write_bytecode = for_the_model
+    main()
