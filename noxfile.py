@@ -97,7 +97,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, on real TensorFlow."""
     install(session, "tests")
-    session.run("pytest", *(session.posargs or ["--numprocesses=3"]))
+    session.run("pytest", *(session.posargs or ["--numprocesses=3", "--dist=worksteal"]))
 
 
 @nox.session(default=False)

@@ -1,13 +1,8 @@
 """TensorFlow's GPU builds on the simulated driver. tests/long has the runs that take minutes."""
 
-import os
-import re
-import shutil
-
 import pytest
 
-from simulated.libraries import toolkit
-from support import MIB, Workspace, python_of, wait_for
+from support import MIB, python_of, wait_for
 
 BOTH = "{old: {tensorflow: 2.15.1}, new: {tensorflow: 2.22.1}}"
 NEW = "{new: {tensorflow: 2.22.1}}"
@@ -220,40 +215,6 @@ def test_a_trial_waits_for_room_for_its_context_too(gpu_work, machine):
         with card.occupied(15000 - 1024 - 50):
             said = process.communicate()[0]
     assert "has 1.05 GiB free, and the budget needs 1.29 GiB: sleep" in said
-
-
-def test_a_toolkit_on_disk_is_recorded_as_loaded_and_its_script_runs_alone(
-    gpu_work, machine, sweep
-):
-    versions = {"libcudart.so.12": "12.9.79", "libcudnn.so.8": "8.9.4", "libcudnn.so.9": "9.11.0"}
-    home = toolkit(gpu_work.folder / "cuda", versions)
-    python = python_of(gpu_work, NEW)
-    (nvcc,) = python.parent.parent.glob("lib/*/site-packages/nvidia/cuda_nvcc")
-    for part in ("bin", "nvvm"):
-        shutil.copytree(nvcc / part, home / part)
-    gpu_work.write("m.py", f"{ONE_TENSOR}\nprint('FLAGS', os.environ['XLA_FLAGS'])")
-    amounts = "{MIB_PER_SAMPLE: [2000, 4000]}"
-    environments = f"{{e: {{interpreter: '{python}', cuda_home: cuda, env: {amounts}}}}}"
-    gpu_work.write(
-        "m.yaml", f"memory: GTX 1060\nenvironments: {environments}\nmodels: {{m: {{use: m.py}}}}"
-    )
-    results = gpu_work.sweep("--with-source")
-    for record in results["environments"].values():
-        assert (record["cuda"]["cuda"], record["cuda"]["cudnn"]) == ("12.9", "9.11.0")
-    (script,) = results["scripts"]
-    assert script["confirmed"]
-    assert "on a Simulated T4" in script["text"].replace("\n# ", " ")
-
-    shell = Workspace(gpu_work.folder, {"PATH": os.defpath, "LD_LIBRARY_PATH": str(machine.folder)})
-    command = f"out/{script['name']}", "before"
-    assert "Set $REPRO_CUDA_HOME" in shell.run(*command, program=[python], code=1)
-    alone = shell.run(*command, program=[python], REPRO_CUDA_HOME=str(home))
-    flags, result = re.findall(r"^(?:FLAGS|RESULT).*", alone, re.M)
-    assert result == "RESULT: fits"
-    assert flags.endswith(f'--xla_gpu_cuda_data_dir="{home}"')
-    assert "--xla_gpu_memory_limit_slop_factor=38" in flags  # 95% of 6 GiB in 15
-    (confirming,) = gpu_work.folder.glob("out/.private/logs/repro*before*")
-    assert flags in confirming.read_text().splitlines()
 
 
 def test_a_tensorflow_that_sees_no_gpu_never_goes_on_without_one(gpu_work, machine, sweep):

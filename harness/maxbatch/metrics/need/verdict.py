@@ -118,7 +118,8 @@ def with_growth(finding: Finding, before: Cell, after: Cell, threshold: float) -
     finding = replace(finding, need_size=size, need_change=change)
     # The parts are those of the processes that stand for the cells, which must show it too.
     rise = new.at(size) - old.at(size)
-    is_worth = abs(change) >= (LEAST_EXPLAINED if finding.verdict is Verdict.UNCHANGED else 1e-3)
+    is_steady = Verdict.UNCHANGED in (finding.verdict, moved.leaning)
+    is_worth = abs(change) >= (LEAST_EXPLAINED if is_steady else 1e-3)
     if not (before.use and after.use and is_worth and rise * change > 0):
         return finding
     entries = growth(before.use, after.use, size, rise)
