@@ -58,6 +58,7 @@ def test_a_script_gets_its_arguments_as_text_and_its_imports_are_followed(work):
         ("echo bad shape; exit 1", "limited"),
         ("kill -SEGV $$", "limited"),
         ("echo std::bad_alloc >&2; kill -ABRT $$", "measured"),
+        ("echo std::bad_alloc; yes 'a.cc:1] InUse at 7f' | head -30000; kill -SEGV $$", "measured"),
         ("echo malloc: Cannot allocate memory; exit 1", "measured"),
         ("echo skipped a batch after MemoryError; exit 0", "measured"),
     ],

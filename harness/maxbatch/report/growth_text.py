@@ -76,15 +76,24 @@ def _by_parts(less: Cell, more: Cell, size: int) -> str:
     return f"What grew is {', and '.join(grown)}." if grown else ""
 
 
+def _is_too_slight(comparison: Comparison, before: Cell, after: Cell) -> bool:
+    """Whether the need accounts for under a quarter of a change that a witness has shown."""
+    if comparison.growth or not (comparison.witness and before.need and after.need):
+        return False
+    old, new = (need.edge(after.budget_bytes) for need in (before.need, after.need))
+    return abs(new - old) < abs(comparison.change or 0) * old / 4
+
+
 def why(comparison: Comparison, before: Cell, after: Cell, hungrier: str) -> str:
     """One sentence. `hungrier` is the name of the side that a change went against."""
     change, size = comparison.need_change, comparison.need_size
     if change is None or not size or not comparison.verdict.is_change:
         return ""
     sign = 1 if comparison.verdict == "regression" else -1
-    if change * sign < 0.005:
+    if change * sign < 0.005 or _is_too_slight(comparison, before, after):
+        grew = "did not grow" if change * sign < 0.005 else "hardly grew"
         return (
-            f"The need did not grow in {hungrier} ({show_change(change * sign)}), which points to "
+            f"The need {grew} in {hungrier} ({show_change(change * sign)}), which points to "
             "fragmentation, or to memory that only large sizes take."
         )
     top = next((each for each in comparison.growth if each.difference * sign > 0), None)

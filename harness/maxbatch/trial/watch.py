@@ -41,6 +41,7 @@ SAMPLE_SECONDS = 0.1
 
 Cause = Literal["timeout", "budget", "machine", "followed"]
 _POOL_TAKEN = re.compile(r"Created (TensorFlow )?device .*GPU:\d+ with \d+ MB")
+_CHUNK = re.compile(r"\] (InUse|Free |Chunk) at ")
 _EVENTS = {kind.__name__: kind for kind in get_args(protocol.Event)}
 
 
@@ -83,8 +84,11 @@ class WorkerOutput:
 
     @property
     def log(self) -> str:
-        cut = len(self.whole_log) > READ_CHARACTERS
-        return self.whole_log[-READ_CHARACTERS:].partition("\n")[2] if cut else self.whole_log
+        """Its end. An allocator's list of chunks must not push the refusal before it out."""
+        text = self.whole_log
+        if len(text) > READ_CHARACTERS:
+            text = "".join(line for line in text.splitlines(True) if not _CHUNK.search(line))
+        return text[-READ_CHARACTERS:].partition("\n")[2] if len(text) > READ_CHARACTERS else text
 
     @property
     def libraries(self) -> list[str]:
