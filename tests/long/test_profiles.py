@@ -115,6 +115,7 @@ def test_ten_times_the_ops_take_ten_times_the_time_and_memory(tf_work, eager):
         )
         (cell,) = tf_work.results(out)["cells"]
         first = next(trial for trial in cell["trials"] if trial["size"] == 2)
+        assert cell["need"]["source"] == "allocations"
         assert (first["records"], cell["trials"][-1]["records"]) == (True, False)
         found[depth] = {
             "seconds of the command": time.monotonic() - began,
