@@ -8,10 +8,16 @@ from packaging.utils import canonicalize_name
 
 from maxbatch.culprit import Question
 from maxbatch.culprit.commits import OwnCommits
-from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer, Found, share_of_change
+from maxbatch.culprit.comparer import (
+    SHORT,
+    ComparedPair,
+    EnvironmentComparer,
+    Found,
+    share_of_change,
+)
 from maxbatch.culprit.packages import minimal_differences
 from maxbatch.culprit.variants import BaseEnvironment, find_endpoints, matrix_entry, only_one
-from maxbatch.culprit.versions import SHORT, Versions
+from maxbatch.culprit.versions import Versions
 from maxbatch.engine import Progress
 from maxbatch.engine.start import RunOptions, open_engine
 from maxbatch.environments.commands import UnavailableError

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer, Found
+from maxbatch.culprit.comparer import SHORT, ComparedPair, EnvironmentComparer, Found
 from maxbatch.culprit.version_range import ConfirmedChange, confirmed_changes
-from maxbatch.culprit.versions import SHORT
 from maxbatch.errors import UserError
 from maxbatch.matrix.refs import Checkout, git, tree_of
 from maxbatch.matrix.specs import EnvironmentSpec
-from maxbatch.publish.scan import safe_to_show
 from maxbatch.results.differences import once_each
 from maxbatch.results.format import Change
 
@@ -83,7 +81,5 @@ class OwnCommits:
             )
             if not is_forward:
                 culprit.notes.append("That commit is one that the --to end lacks.")
-            # The public files lack the subject without --with-source, so the terminal gives it.
-            subject = safe_to_show(culprit.subject, self._comparer.pool.matrix)
-            self._comparer.say(f"{culprit.commit[:SHORT]}: {subject}")
+            self._comparer.say_subject(culprit.commit, culprit.subject)
         return found

@@ -12,6 +12,7 @@ from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, ModelSpec, cell_id
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Attempt, Group, Subject
 from maxbatch.metrics.size.metric import LargestSize
+from maxbatch.publish.scan import safe_to_show
 from maxbatch.results.differences import differences
 from maxbatch.results.format import (
     Cell,
@@ -26,6 +27,7 @@ from maxbatch.results.format import (
     Verdict,
 )
 
+SHORT = 12  # characters of a commit's name
 # Whether a version on this side has the change.
 HAS_CHANGE = {"before": False, "after": True}
 
@@ -119,6 +121,10 @@ class EnvironmentComparer:
             change=pair.comparison.need_change if by_need else pair.comparison.change,
         )
         return Found(culprit, pair)
+
+    def say_subject(self, commit: str, subject: str) -> None:
+        """The public files lack the subject without --with-source, so the terminal gives it."""
+        self.say(f"{commit[:SHORT]}: {safe_to_show(subject, self.pool.matrix)}")
 
     def side_of(self, label: str, make: Callable[[], EnvironmentSpec], pair: ComparedPair) -> Mark:
         """Which end of the pair an environment resembles, or why that cannot be told."""

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from packaging.version import Version
 
 from maxbatch.culprit import Question
-from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer, Found
+from maxbatch.culprit.comparer import SHORT, ComparedPair, EnvironmentComparer, Found
 from maxbatch.culprit.git import Clone
 from maxbatch.culprit.variants import BaseEnvironment
 from maxbatch.culprit.version_range import ConfirmedChange, Make, confirmed_changes
@@ -20,11 +20,9 @@ from maxbatch.environments.resolve import SETTLING_TIME
 from maxbatch.frameworks import family
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.matrix.values import is_version
-from maxbatch.publish.scan import safe_to_show
 from maxbatch.results.differences import once_each
 from maxbatch.results.format import Change, Culprit, Window
 
-SHORT = 12  # characters of a commit's name
 # The nightly builds of a package, and the repository that they are made from.
 NIGHTLIES = {
     "keras": ("keras-nightly", "https://github.com/keras-team/keras"),
@@ -170,7 +168,7 @@ class Versions:
         self._name_commit(culprit, inner)
 
     def _name_commit(self, culprit: Culprit, step: ConfirmedChange) -> None:
-        clone, matrix = self.clone, self._comparer.pool.matrix
+        clone = self.clone
         newer = clone.newer(clone.commit(step.old), clone.commit(step.new))
         if step.skipped:
             names = ", ".join([*step.skipped, newer[:SHORT]])
@@ -178,5 +176,4 @@ class Versions:
             return culprit.notes.append(note)
         culprit.commit, culprit.link = newer, clone.link(newer)
         culprit.subject = clone.subject(newer)
-        # The public files lack the subject without --with-source, so the terminal gives it.
-        self._comparer.say(f"{newer[:SHORT]}: {safe_to_show(culprit.subject, matrix)}")
+        self._comparer.say_subject(newer, culprit.subject)

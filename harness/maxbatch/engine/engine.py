@@ -68,8 +68,11 @@ class Engine:
                     comparisons += compare(run, before.cell, after.cell, earlier)
         order = {spec.id: number for number, spec in enumerate(self.environments.matrix.cells)}
         run.cells = sorted(self.cells.values(), key=lambda cell: order.get(cell.id, len(order)))
-        notes = [f"Every cell is measured by the process meter, because {self.meters.reason}."]
-        notes = notes * bool(self.meters.reason) + [
+        reason = self.meters.reason
+        notes = (
+            [f"Every cell is measured by the process meter, because {reason}."] if reason else []
+        )
+        notes += [
             f"The peak of {model} never stopped rising in the baseline, and only there: it leaks. "
             f"So every cell of it ran {steps} steps. To follow the leak, say 'measure: [leak]'."
             for model, steps in self._steps.items()
@@ -85,10 +88,8 @@ class Engine:
         cell.imports = {path: min(contents) for path, contents in inputs.items() if contents}
         cell.settings, cell.libraries = measurement.settings, sorted(measurement.libraries)
         cell.outside_pool = self.meters.outside_pool.get(model.family, measurement.outside_pool)
-        cell.batch_place, folder = (
-            measurement.batch_place,
-            place.spec.environment.place(self.environments.matrix.folder),
-        )
+        cell.batch_place = measurement.batch_place
+        folder = place.spec.environment.place(self.environments.matrix.folder)
         files = {paths.public_name(Path(path), folder): each for path, each in cell.imports.items()}
         if model.is_shipped:
             cell.model_hash = cell.imports.get(str(model.file), "")

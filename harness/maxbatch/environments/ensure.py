@@ -116,7 +116,7 @@ def _with_framework(spec: EnvironmentSpec, ready: InstalledEnvironment) -> Insta
     if chosen in present or not present:
         return replace(ready, framework=chosen if chosen in present else None)
     notes = ready.notes
-    if "torch" in present[1:] or present == ["torch", "jax"]:
+    if len(present) > 1 and "torch" in present:
         label, other = FRAMEWORKS[present[0]].label, present[1]
         notes += (
             f"It has {other} too, but {label} is measured. To change that, say 'backend: {other}'.",

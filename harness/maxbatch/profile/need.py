@@ -76,10 +76,8 @@ def process_need(profile: Profile, other: Profile, device: DeviceKind, budget: i
     timeline = timeline_of(profile, other, device, tensors=False)
     size, moment = peak_at_budget(timeline, budget)
     alive = [timeline.scales[number] for number in timeline.alive_at(moment)]
-    line, rough = (
-        line_of(alive, size),
-        sum(each.at(size) - each.fixed for each in alive if not each.is_exact),
-    )
+    line = line_of(alive, size)
+    rough = sum(each.at(size) - each.fixed for each in alive if not each.is_exact)
     regions = [FIRST_REGION, budget - FIRST_REGION] if device == "cpu" else [budget]
     pairs = zip(timeline.blocks, timeline.sizes_at(size), strict=True)
     aside = sum(taken for block, taken in pairs if block.is_aside) / len(profile.recorded.steps)

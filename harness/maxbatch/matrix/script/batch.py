@@ -206,7 +206,7 @@ def _together(first: Spot, spots: list[Spot]) -> list[Spot]:
         return [first]
     alike = [s for s in spots if (s.kind, s.value) == (first.kind, first.value)]
     if first.kind in (_ARGUMENT, _AXIS):
-        return alike if first.value else [s for s in alike if s.rank is first.rank]
+        return alike
     # A default or a setting that is overridden elsewhere still comes to the call that takes it.
     takers = [s for s in spots if s.kind == _ARGUMENT and first.name in s.other_names[1:]]
     return [s for s in alike if s.name == first.name] + takers * (first.rank > Rank.PASSED)
