@@ -79,7 +79,7 @@ def test_a_boundary_holds_the_change_and_nothing_that_could_be_told(count, data)
     first = data.draw(st.integers(1, count - 1))
     broken, asked = data.draw(st.sets(st.integers(0, count), max_size=20)), []
 
-    def ask(position, _):
+    def ask(position, *_):
         asked.append(position)
         return None if position in broken else position >= first
 

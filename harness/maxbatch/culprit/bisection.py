@@ -7,6 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from maxbatch.culprit import Question
+from maxbatch.culprit.candidates import Candidates
 from maxbatch.culprit.commits import OwnCommits
 from maxbatch.culprit.comparer import (
     SHORT,
@@ -15,18 +16,17 @@ from maxbatch.culprit.comparer import (
     Found,
     share_of_change,
 )
-from maxbatch.culprit.packages import minimal_differences
-from maxbatch.culprit.variants import BaseEnvironment, find_endpoints, matrix_entry, only_one
+from maxbatch.culprit.endpoints import find_endpoints, matrix_entry, only_one, run_folders
+from maxbatch.culprit.search import Search, start_of
+from maxbatch.culprit.suspects import between_releases, unit_name
 from maxbatch.culprit.versions import Versions
 from maxbatch.engine import Progress
 from maxbatch.engine.start import RunOptions, open_engine
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.environments.locked import parse_lock
 from maxbatch.errors import UserError, suggest
 from maxbatch.finish import Publisher
 from maxbatch.frameworks import family
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, Matrix
-from maxbatch.matrix.values import is_version
 from maxbatch.results.digest import private_digest
 from maxbatch.results.format import Run, Verdict
 from maxbatch.scripts.confirm import try_scripts
@@ -40,16 +40,16 @@ def run_bisection(
     model = replace(model, measure=(question.metric,), require=None)
     ends = find_endpoints(matrix, question)
     # Going deeper is the same task, and reuses the trials.
-    task = private_digest(replace(question, pre=False, nightlies=False, git=None))
+    task = f"bisect {private_digest(replace(question, pre=False, nightlies=False, git=None))}"
+    typed = [question.environment] if question.environment else [question.old, question.new]
+    options = replace(options, task=task, earlier=run_folders(matrix, *typed))
     cells = [CellSpec(end, model) for end in ends]
-    with open_engine(matrix, cells, replace(options, task=task), progress) as (engine, folder):
+    with open_engine(matrix, cells, options, progress) as (engine, folder):
         run, comparer = engine.run, EnvironmentComparer(engine, model)
         run.baseline, publisher = ends[0].name, Publisher(engine, folder, options.with_source)
         with publisher.at_end():
             try:
-                records = comparer.install(*ends)
-                comparer.pool.shared = {p.line for each in records for p in parse_lock(each.lock)}
-                engine.meters.consider(zip(ends, records, strict=True) if model.file else ())
+                comparer.install_ends(*ends)
                 search = _in_one_package if question.package else _among_differences
                 _record(run, *search(comparer, question, *ends))
                 try_scripts(engine, publisher.exporter(), {})
@@ -99,19 +99,16 @@ def _check_ends(
 def _in_one_package(
     comparer: EnvironmentComparer, question: Question, *ends: EnvironmentSpec
 ) -> tuple[ComparedPair, Iterator[Found]]:
-    base, typed = BaseEnvironment(comparer, ends[0]), canonicalize_name(str(question.package))
-    installed = [name for name in family(typed) if name in base.record.packages]
-    package = installed[0] if installed and typed == family(typed)[0] else typed
-    versions = Versions(comparer, base, package, question)
+    candidates, typed = Candidates(comparer), canonicalize_name(str(question.package))
+    versions = Versions(comparer, candidates, ends[0], typed, question)
     old, new = versions.find_release(question.old), versions.find_release(question.new)
     if old and new:
-        start = ends[0] if f"{package}=={old}" in base.lines else versions.release(old)
-        whole = _check_ends(comparer, start, versions.release(new))
-        return whole, versions.by_release(whole, old, new)
+        whole = _check_ends(comparer, versions.release(old), versions.release(new))
+        return whole, _by_release(comparer, candidates, question, whole)
     if not question.git:
-        known = [str(version) for version in reversed(versions.listed(package))]
+        known = [str(version) for version in reversed(versions.listed(versions.package))]
         wrong = question.new if old else question.old
-        raise UserError(f"The index lists no {package} {wrong}. {suggest(wrong, known)}")
+        raise UserError(f"The index lists no {versions.package} {wrong}. {suggest(wrong, known)}")
     old, new = versions.clone.commit(question.old), versions.clone.commit(question.new)
     if old == new:
         raise UserError(f"--from and --to name the same commit, {old[:SHORT]}.")
@@ -133,25 +130,24 @@ def _among_differences(
     )
     if "code" in kinds and new and is_one_entry and old != new:
         return whole, OwnCommits(comparer, new).narrow(whole)
-    sets = minimal_differences(comparer, whole)
-    return whole, (each for found in sets for each in _narrowed(comparer, question, found))
+    return whole, _by_release(comparer, Candidates(comparer), question, whole)
 
 
-def _narrowed(comparer: EnvironmentComparer, question: Question, found: Found) -> list[Found]:
-    """One package that moved between two releases is narrowed further, and so is a ref."""
-    culprit, pair = found
-    match [(each.kind, each.name, each.before, each.after) for each in culprit.changes]:
-        case [("code", *_)]:
-            return list(OwnCommits(comparer, pair.before).narrow(pair)) or [found]
-        case [("package", name, str(old), str(new))] if is_version(old) and is_version(new):
-            versions = Versions(comparer, BaseEnvironment(comparer, pair.before), name, question)
-            try:
-                if narrowed := list(versions.by_release(pair, old, new)):
-                    return narrowed
-                culprit.notes.append("No one release between these could be confirmed.")
-            except UnavailableError as error:
-                culprit.notes.append(f"Its releases could not be tried. {error.summary}")
-    for change in culprit.changes:
-        if change.kind == "package" and "nightly" not in change.name:
-            change.name = family(change.name)[0]
-    return [found]
+def _by_release(
+    comparer: EnvironmentComparer, candidates: Candidates, question: Question, whole: ComparedPair
+) -> Iterator[Found]:
+    """A ref is narrowed further, and so is one package's release where that was asked for."""
+    asked = question.package and family(canonicalize_name(question.package))[0]
+    for found in Search(comparer, candidates, asked, pre=question.pre).culprits(whole):
+        first, *others = changes = found.culprit.changes
+        if first.kind == "code" and not others:
+            yield from list(OwnCommits(comparer, found.pair.before).narrow(found.pair)) or [found]
+            continue
+        if not others and between_releases(changes):
+            # --git is the repository of the package that was named.
+            deeper = (
+                replace(question, git=None) if asked not in (None, unit_name(first)) else question
+            )
+            start = start_of(found.pair)
+            Versions(comparer, candidates, start, first.name, deeper).go_deeper(found)
+        yield found

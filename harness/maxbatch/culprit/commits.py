@@ -56,21 +56,22 @@ class OwnCommits:
         self, title: str, labels: list[str], whole: ComparedPair
     ) -> Iterator[ConfirmedChange]:
         """A merge is followed into the branch that it brought, as a pull request's check needs."""
-        for step in confirmed_changes(self._comparer, title, labels, whole, self._at):
+        for step, pair in confirmed_changes(self._comparer, title, labels, whole, self._at):
             is_commit = UNCOMMITTED not in (step.old, step.new) and not step.skipped
             parents = self._git("rev-parse", f"{step.new}^@").split() if is_commit else []
             inner = []
             if len(parents) > 1 and parents[0].startswith(step.old) and step.new not in title:
                 branch = [*self._path(step.old, parents[1]), step.new]
-                found = self._steps(f"Commits that {step.new} merged", branch, step.pair)
-                inner = [each for each in found if each.pair.verdict is step.pair.verdict]
-            yield from inner or [step]
+                found = self._steps(f"Commits that {step.new} merged", branch, pair)
+                inner = [each for each in found if each.pair.verdict is pair.verdict]
+            yield from inner or [ConfirmedChange(step, pair)]
 
-    def _found(self, step: ConfirmedChange) -> Found:
+    def _found(self, confirmed: ConfirmedChange) -> Found:
+        step, pair = confirmed
         change = Change(kind="code", name="commit", before=step.old, after=step.new)
-        moved = [each for each in once_each(step.pair.differences) if each.kind != "code"]
-        found = self._comparer.found(step.pair, [change], moved)
-        culprit, found.culprit.skipped = found.culprit, step.skipped
+        moved = [each for each in once_each(pair.differences) if each.kind != "code"]
+        found = self._comparer.found(pair, [change], moved)
+        culprit, found.culprit.skipped = found.culprit, list(step.skipped)
         if UNCOMMITTED in (step.old, step.new):
             culprit.notes.append("It lies in changes that are not committed.")
         elif not step.skipped:

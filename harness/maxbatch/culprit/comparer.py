@@ -1,17 +1,21 @@
 """Tells whether a change is there: thoroughly between two environments, or quickly for a third."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from maxbatch.culprit.one_trial import OneTrial
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.group_run import Request
+from maxbatch.engine.scheduler import Job
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, ModelSpec, cell_id
 from maxbatch.metrics import METRICS
-from maxbatch.metrics.base import Attempt, Group, Subject
-from maxbatch.metrics.size.metric import LargestSize
+from maxbatch.metrics.need.estimate import need_at
+from maxbatch.metrics.need.verdict import shift
 from maxbatch.publish.scan import safe_to_show
 from maxbatch.results.differences import differences
 from maxbatch.results.format import (
@@ -22,7 +26,6 @@ from maxbatch.results.format import (
     Environment,
     Mark,
     Outcome,
-    Status,
     Trial,
     Verdict,
 )
@@ -30,6 +33,8 @@ from maxbatch.results.format import (
 SHORT = 12  # characters of a commit's name
 # Whether a version on this side has the change.
 HAS_CHANGE = {"before": False, "after": True}
+
+Make = Callable[[], EnvironmentSpec]  # raises UnavailableError
 
 
 @dataclass(frozen=True)
@@ -49,28 +54,12 @@ class Found(NamedTuple):
     pair: ComparedPair  # the comparison that confirms it
 
 
-@dataclass
-class OneSize(LargestSize):
-    """One trial in place of a search."""
+class Scale(NamedTuple):
+    """A profile that tells two ends apart, and the logarithm of what each needs in it."""
 
-    size: int
-    steps: int | None = None
-
-    def trial(self, cell: Cell) -> Trial | None:
-        return next((t for t in cell.trials_for("search")[::-1] if t.size == self.size), None)
-
-    def next_trials(self, subject: Subject, group: Group) -> list[Attempt]:
-        return (
-            []
-            if subject.running or self.trial(subject.cell)
-            else [Attempt(self.size, steps=self.steps)]
-        )
-
-    def summary(self, subject: Subject, group: Group) -> dict[str, Any]:
-        if not (trial := self.trial(subject.cell)) or trial.outcome in (Outcome.FIT, Outcome.OOM):
-            return {}
-        reason = f"At {subject.cell.search} {self.size}: {trial.message}"
-        return {"status": Status.FAILED, "reason": reason}
+    profile: OneTrial
+    before: float
+    after: float
 
 
 class EnvironmentComparer:
@@ -78,9 +67,15 @@ class EnvironmentComparer:
         self.engine, self.run, self.pool = engine, engine.run, engine.environments
         self.model, self.metric = model, METRICS[model.measure[0]]
         self.say = self.pool.progress.say
+        self._ahead: set[str] = set()  # environments that were started in case they come next
+        self._scales: dict[tuple[str, str], Scale | None] = {}
 
     def cell(self, spec: EnvironmentSpec) -> Cell:
         return self.engine.cells[cell_id(self.model.name, spec.name)]
+
+    def imported(self) -> set[str]:
+        """The packages that the model has imported anywhere. Empty where that is not known."""
+        return {name for each in self.engine.places.values() for name in each.measurement.imported}
 
     def install(self, *specs: EnvironmentSpec) -> list[Environment]:
         self.pool.install_all(specs)
@@ -88,6 +83,12 @@ class EnvironmentComparer:
             if problem := self.pool.records[spec.name].problem:
                 raise UnavailableError(f"{spec.name} is unavailable: {problem}")
         return [self.pool.records[spec.name] for spec in specs]
+
+    def install_ends(self, *specs: EnvironmentSpec) -> None:
+        """These stay in the cache, and settle the meter. Every later one is temporary."""
+        records = self.install(*specs)
+        self.pool.is_temporary = True
+        self.engine.meters.consider(zip(specs, records, strict=True) if self.model.file else ())
 
     def uninstall(self, mark: Mark | None) -> None:
         if mark and mark.cell:
@@ -97,6 +98,7 @@ class EnvironmentComparer:
         self, before: EnvironmentSpec, after: EnvironmentSpec, like: ComparedPair | None = None
     ) -> ComparedPair:
         """By the rules of a sweep. These two are expected to resemble the ends of `like`."""
+        self._drop_ahead(before, after)
         cells = CellSpec(before, self.model), CellSpec(after, self.model)
         ids = cells[0].id, cells[1].id
         hints = zip(ids, (like.before, like.after), strict=True) if like else ()
@@ -109,6 +111,26 @@ class EnvironmentComparer:
             self.model = replace(self.model, size=size)
         records = self.pool.records[before.name], self.pool.records[after.name]
         return ComparedPair(before, after, comparison, differences(*records))
+
+    def change_between(
+        self, before: EnvironmentSpec, after: EnvironmentSpec, whole: ComparedPair, back: float
+    ) -> ComparedPair | None:
+        """Their comparison, if it is a change. A profile spares it where they are plainly alike.
+
+        One that goes against the whole counts only from the share `back` of that.
+        """
+        if before == after:
+            return None
+        if scale := self._scale(whole):
+            rise = self._level(after, scale, whole) - self._level(before, scale, whole)
+            if (
+                abs(rise) < self.run.threshold / 2
+                or -back < rise / (scale.after - scale.before) < 0
+            ):
+                return None
+        part = self.compare(before, after)
+        counts = part.verdict is whole.verdict or abs(share_of_change(part, whole)) >= back
+        return part if part.verdict.is_change and counts else None
 
     def found(self, pair: ComparedPair, changes: list[Change], moved: list[Change]) -> Found:
         by_need = pair.comparison.rests_on_need
@@ -126,26 +148,70 @@ class EnvironmentComparer:
         """The public files lack the subject without --with-source, so the terminal gives it."""
         self.say(f"{commit[:SHORT]}: {safe_to_show(subject, self.pool.matrix)}")
 
-    def side_of(self, label: str, make: Callable[[], EnvironmentSpec], pair: ComparedPair) -> Mark:
-        """Which end of the pair an environment resembles, or why that cannot be told."""
+    def side_of(
+        self, label: str, make: Make, pair: ComparedPair, upcoming: Iterable[Make] = ()
+    ) -> Mark:
+        """Which end of the pair an environment resembles, or why that cannot be told.
+
+        Those that may come next are installed while its trial runs.
+        """
         mark = Mark(label=label, side="skipped")
         try:
             if (spec := make()) in (pair.before, pair.after):
                 return Mark(label=label, side="after" if spec == pair.after else "before")
             mark.cell = cell_id(self.model.name, spec.name)
+            self._drop_ahead(spec)
+            if not self.pool.record(spec):
+                self.pool.install_all([spec])
+                for each in upcoming:
+                    job = Job("build", functools.partial(_made, each), self._install_ahead)
+                    self.pool.scheduler.submit(job)
             mark.side = "after" if self._matches_new_side(spec, pair) else "before"
         except UnavailableError as error:
             mark.reason = error.summary
             self.say(f"{label} is skipped")
         return mark
 
+    def _install_ahead(self, spec: EnvironmentSpec | None) -> None:
+        if spec and not self.pool.record(spec):
+            self._ahead.add(spec.name)
+            self.pool.start_building(spec)
+
+    def _drop_ahead(self, *wanted: EnvironmentSpec) -> None:
+        for name in self._ahead - {spec.name for spec in wanted}:
+            self.pool.release(name)
+        self._ahead.clear()
+
+    def _scale(self, pair: ComparedPair) -> Scale | None:
+        """None unless the need shows the change, in every process."""
+        if (key := (pair.before.name, pair.after.name)) not in self._scales:
+            self._scales[key], ends = None, (self.cell(pair.before), self.cell(pair.after))
+            size, step = pair.comparison.need_size, ends[0].step
+            moved = size and shift(*ends, self.run.threshold)
+            if size and moved and moved.is_apart and moved.leaning is pair.verdict:
+                size = max(size // 2 // step, 1) * step
+                profile = OneTrial(size, max(end.steps for end in ends), "profile")
+                old, new = (math.log(need_at(end, size) or 1) for end in ends)
+                if (new - old) * math.copysign(1, -moved.change) >= self.run.threshold / 2:
+                    self._scales[key] = Scale(profile, old, new)
+        return self._scales[key]
+
+    def _level(self, spec: EnvironmentSpec, scale: Scale, pair: ComparedPair) -> float:
+        """The logarithm of its need at the scale's size, or of the budget if it runs out."""
+        known = self.engine.cells.get(cell_id(self.model.name, spec.name))
+        if not (known and known.need):
+            self._one_trial(spec, scale.profile, pair)
+        cell = self.cell(spec)
+        return math.log(need_at(cell, scale.profile.size) or cell.budget_bytes)
+
     def _matches_new_side(self, spec: EnvironmentSpec, pair: ComparedPair) -> bool:
+        if scale := self._scale(pair):
+            level = self._level(spec, scale, pair)
+            return abs(level - scale.after) < abs(level - scale.before)
         if pair.comparison.witness:
             steps = max(self.cell(end).steps for end in (pair.before, pair.after))
-            runs_out = self._runs_out(spec, OneSize(pair.comparison.witness, steps))
-            if (unseen := self.cell(spec).outside_pool) and not self.cell(pair.before).outside_pool:
-                raise UnavailableError(f"The meter of the ends cannot see it: {unseen}.")
-            return runs_out == (pair.verdict is Verdict.REGRESSION)
+            trial = self._one_trial(spec, OneTrial(pair.comparison.witness, steps), pair)
+            return (trial.outcome is Outcome.OOM) == (pair.verdict is Verdict.REGRESSION)
         part = self.compare(pair.before, spec)
         is_unknown = part.verdict is Verdict.INCONCLUSIVE and part.comparison.change is None
         if is_unknown or part.verdict is Verdict.NOT_COMPARABLE:
@@ -154,13 +220,24 @@ class EnvironmentComparer:
             return part.verdict is pair.verdict
         return share_of_change(part, pair) >= 0.5
 
-    def _runs_out(self, spec: EnvironmentSpec, witness: OneSize) -> bool:
-        self.engine.compare(Request([CellSpec(spec, self.model)], [], [witness]))
-        trial = witness.trial(cell := self.cell(spec))
-        if not trial or trial.outcome not in (Outcome.FIT, Outcome.OOM):
+    def _one_trial(self, spec: EnvironmentSpec, one: OneTrial, pair: ComparedPair) -> Trial:
+        self.engine.compare(Request([CellSpec(spec, self.model)], [], [one]))
+        return self.answer(spec, one, pair.before)
+
+    def answer(self, spec: EnvironmentSpec, one: OneTrial, like: EnvironmentSpec) -> Trial:
+        """The trial that has run. Raises UnavailableError unless it can be set beside `like`'s."""
+        trial = one.trial(cell := self.cell(spec))
+        if not (trial and trial.outcome.is_answer):
             raise UnavailableError(cell.reason)
-        self.say(f"{cell.id}: {trial.size}: {trial.outcome}")
-        return trial.outcome is Outcome.OOM
+        if cell.outside_pool and not self.cell(like).outside_pool:
+            raise UnavailableError(f"The meter cannot see it: {cell.outside_pool}.")
+        return trial
+
+
+def _made(make: Make, _: object) -> EnvironmentSpec | None:
+    with contextlib.suppress(UnavailableError):
+        return make()
+    return None
 
 
 def share_of_change(part: ComparedPair, whole: ComparedPair) -> float:

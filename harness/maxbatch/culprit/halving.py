@@ -7,23 +7,34 @@ Answer = bool | None
 
 
 def find_boundary(
-    count: int, ask: Callable[[int, int], Answer], *, gallop: bool = False
+    count: int,
+    ask: Callable[[int, int, Sequence[int]], Answer],
+    *,
+    gallop: bool = False,
+    likely: Sequence[int] = (),
 ) -> tuple[int, int]:
     """The change is absent at 0 and present at `count - 1`, and neither is asked about.
 
     Returns the last position without it and the first with it. All between them were skipped.
-    `ask` gets a position, and about how many more it will get. `gallop` expects an early boundary.
+    `ask` gets a position, about how many more it will get, and those that may be the next.
+    `gallop` expects an early boundary, and the `likely` positions go first.
     """
-    low, high = 0, count - 1
     skipped: set[int] = set()
-    while untried := [position for position in range(low + 1, high) if position not in skipped]:
+
+    def choose(low: int, high: int) -> int | None:
+        untried = [position for position in range(low + 1, high) if position not in skipped]
         middle = (low + high) / 2
         aim = min(2 * low or 1, middle) if gallop and high == count - 1 else middle
         # Broken versions come in runs, so after a skip the next try is well away from it.
-        skips = sum(low < position < high for position in skipped)
+        skips = high - low - 1 - len(untried)
         aim += (-1) ** skips * (high - low) * min(skips, 3) / 8
-        position = min(untried, key=lambda each: abs(each - aim))
-        answer = ask(position, len(untried).bit_length())
+        nearest = min(untried, key=lambda each: abs(each - aim), default=None)
+        return next((position for position in likely if position in untried), nearest)
+
+    low, high = 0, count - 1
+    while position := choose(low, high):
+        upcoming = list(filter(None, [choose(low, position), choose(position, high)]))
+        answer = ask(position, (high - low - 1).bit_length(), upcoming)
         if answer is None:
             skipped.add(position)
         else:
@@ -39,7 +50,7 @@ def smallest_set(count: int, ask: Callable[[Sequence[int], int], Answer]) -> lis
     needed: list[int] = []
     rest = count
 
-    def with_the_first(length: int, left: int) -> Answer:
+    def with_the_first(length: int, left: int, _: object) -> Answer:
         return ask([*range(length), *needed], left + 1)
 
     while rest and not (needed and ask(needed, rest.bit_length())):

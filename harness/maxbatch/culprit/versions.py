@@ -1,22 +1,18 @@
-"""Narrows one package's change: to a release, then a nightly, then a commit."""
+"""Goes on from one package's release: to a nightly, and to a commit."""
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 from packaging.version import Version
 
 from maxbatch.culprit import Question
+from maxbatch.culprit.candidates import Candidates
 from maxbatch.culprit.comparer import SHORT, ComparedPair, EnvironmentComparer, Found
 from maxbatch.culprit.git import Clone
-from maxbatch.culprit.variants import BaseEnvironment
-from maxbatch.culprit.version_range import ConfirmedChange, Make, confirmed_changes
+from maxbatch.culprit.version_range import Step, confirmed_changes
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.environments.listing import list_releases
-from maxbatch.environments.pytorch import options_for
-from maxbatch.environments.resolve import SETTLING_TIME
 from maxbatch.frameworks import family
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.matrix.values import is_version
@@ -31,14 +27,21 @@ NIGHTLIES = {
 
 
 class Versions:
-    """`package` is the name under which the base has it, such as tensorflow-cpu."""
+    """Its environments are made from `start`, which has the package under one of its names."""
 
     def __init__(
-        self, comparer: EnvironmentComparer, base: BaseEnvironment, package: str, question: Question
+        self,
+        comparer: EnvironmentComparer,
+        candidates: Candidates,
+        start: EnvironmentSpec,
+        package: str,
+        question: Question,
     ) -> None:
-        self._comparer, self._base, self._question = comparer, base, question
-        self._package, self._name = package, family(package)[0]
-        self.listed = functools.cache(lambda name: list_releases(name, comparer.pool.matrix.folder))
+        self._comparer, self._candidates, self._question = comparer, candidates, question
+        self._start, self._base, self._name = start, candidates.base(start), family(package)[0]
+        installed = [name for name in family(package) if name in self._base.record.packages]
+        self.package = installed[0] if installed and package == self._name else package
+        self.listed = self._base.releases
         if question.git:
             self.clone = Clone(question.git, self._name)
 
@@ -47,7 +50,7 @@ class Versions:
         if not is_version(typed):
             return None
         with contextlib.suppress(*([UnavailableError] if self._question.git else [])):
-            wanted, listed = Version(typed), self.listed(self._package)
+            wanted, listed = Version(typed), self.listed(self.package)
             found, parts = [v for v in listed if v == wanted], wanted.release
             if len(parts) < 3 and not wanted.is_prerelease:
                 found += [
@@ -57,75 +60,57 @@ class Versions:
         return None
 
     def release(self, version: str, package: str | None = None) -> EnvironmentSpec:
-        package = package or self._package
-        date = self.listed(package).get(Version(version))
-        line, tag = (
-            f"{package}=={version}",
-            self._base.record.packages.get(package, "").partition("+")[2],
-        )
-        if tag and "+" not in line and options_for(self._base.index, f"{line}+{tag}") is not None:
-            line += f"+{tag}"  # the same build as the base's
-        return self._at(package, version, line, date and date + SETTLING_TIME)
+        return self._candidates.release(self._start, package or self.package, version)
 
     def commit(self, commit: str) -> EnvironmentSpec:
         whole = self.clone.commit(commit)
-        return self._at(self._name, whole[:SHORT], self.clone.requirement(whole), None)
+        spec = self._base.with_line(self._name, self.clone.requirement(whole))
+        return self._candidates.named(spec, f"{self._name} {whole[:SHORT]}")
 
-    def _at(self, package: str, label: str, line: str, as_of: datetime | None) -> EnvironmentSpec:
-        """The base with the package at another version, under whichever name that is published."""
-        name, moves = f"{package} {label}", {**dict.fromkeys(family(package)), package: line}
-        return self._base.moved(replace(self._base.spec, name=name, family=name), moves, as_of)
-
-    def by_release(self, whole: ComparedPair, old: str, new: str) -> Iterator[Found]:
-        low, high = sorted(Version(Version(each).public) for each in (old, new))
-        # Between two nightlies, the builds in between are what there is to try.
-        pre = self._question.pre or "nightly" in self._package
-        inner = [v for v in self.listed(self._package) if low < v < high]
-        inner = sorted(
-            (v for v in inner if pre or not v.is_prerelease), reverse=Version(old) > Version(new)
-        )
-        title, labels = f"Releases of {self._name}", [old, *map(str, inner), new]
-        for step in confirmed_changes(self._comparer, title, labels, whole, self.release):
-            found = self._found(step)
-            if "nightly" in self._package:
-                found.culprit.nightly = self._window(step)
-            elif self._question.nightlies:
-                self._on_to_nightlies(found.culprit, step)
-            if self._question.git:
-                self._on_to_commits(found.culprit, step)
-            yield found
+    def go_deeper(self, found: Found) -> None:
+        """From a culprit that is one step between this package's releases."""
+        culprit, (change,), pair = found.culprit, found.culprit.changes, found.pair
+        step = Step(pair.before, pair.after, str(change.before), str(change.after))
+        if "nightly" in self.package:
+            culprit.nightly = self._window(step)
+        elif self._question.nightlies:
+            self._on_to_nightlies(culprit, step, pair)
+        if self._question.git:
+            self._on_to_commits(culprit, step, pair)
 
     def by_commit(self, whole: ComparedPair, old: str, new: str) -> Iterator[Found]:
-        title, labels = (
-            f"Commits of {self._name}",
-            [c[:SHORT] for c in self.clone.between(old, new)],
-        )
-        for step in confirmed_changes(self._comparer, title, labels, whole, self.commit):
-            found = self._found(step)
+        title, labels = f"Commits of {self._name}", self._commits(old, new)
+        for step, pair in confirmed_changes(self._comparer, title, labels, whole, self.commit):
+            change = Change(kind="package", name=self._name, before=step.old, after=step.new)
+            moved = [c for c in once_each(pair.differences) if c.name not in family(self._name)]
+            found = self._comparer.found(pair, [change], moved)
+            found.culprit.skipped = list(step.skipped)
             self._name_commit(found.culprit, step)
             yield found
 
-    def _found(self, step: ConfirmedChange) -> Found:
-        change = Change(kind="package", name=self._name, before=step.old, after=step.new)
-        changes = once_each(step.pair.differences)
-        moved = [each for each in changes if each.name not in family(self._name)]
-        found = self._comparer.found(step.pair, [change], moved)
-        found.culprit.skipped = step.skipped
-        return found
+    def _commits(self, old: str, new: str) -> list[str]:
+        return [commit[:SHORT] for commit in self.clone.between(old, new)]
 
     def _inside(
-        self, culprit: Culprit, step: ConfirmedChange, kind: str, labels: list[str], make: Make
-    ) -> ConfirmedChange | None:
+        self,
+        culprit: Culprit,
+        whole: ComparedPair,
+        kind: str,
+        labels: list[str],
+        make: Callable[[str], EnvironmentSpec],
+    ) -> Step | None:
         """The largest step among finer versions, unless it is between one of them and a release."""
-        title, every = f"{kind} of {self._name}", [step.old, *labels, step.new]
-        steps = confirmed_changes(self._comparer, title, every, step.pair, make)
-        alike = [each for each in steps if each.pair.verdict is step.pair.verdict]
-        largest = max(alike, key=lambda each: abs(each.pair.comparison.change or 1), default=None)
-        if others := [f"{each.old} -> {each.new}" for each in steps if each is not largest]:
+        title, (change,) = f"{kind} of {self._name}", culprit.changes
+        every = [str(change.before), *labels, str(change.after)]
+        found = confirmed_changes(self._comparer, title, every, whole, make)
+        alike = [each for each in found if each.pair.verdict is whole.verdict]
+        alike.sort(key=lambda each: -abs(each.pair.comparison.change or 1))
+        largest = alike[0].step if alike else None
+        if others := [f"{step.old} -> {step.new}" for step, _ in found if step is not largest]:
             culprit.notes.append(f"{title} also changed it at: {', '.join(others)}.")
-        return largest if largest and largest.old != step.old and largest.new != step.new else None
+        return largest if largest and {largest.old, largest.new} <= set(labels) else None
 
-    def _on_to_nightlies(self, culprit: Culprit, step: ConfirmedChange) -> None:
+    def _on_to_nightlies(self, culprit: Culprit, step: Step, pair: ComparedPair) -> None:
         note = culprit.notes.append
         if self._name not in NIGHTLIES:
             return note(f"Only {' and '.join(NIGHTLIES)} have nightlies, and this is {self._name}.")
@@ -135,17 +120,15 @@ class Versions:
         builds = [v for v in self.listed(package) if v.dev and low <= v.release[:2] <= high]
         builds.sort(key=lambda build: str(build.dev), reverse=ends[0] > ends[1])
         make = functools.partial(self.release, package=package)
-        if not (inner := self._inside(culprit, step, "Nightlies", list(map(str, builds)), make)):
+        if not (inner := self._inside(culprit, pair, "Nightlies", list(map(str, builds)), make)):
             return note(f"It is not between any two of the {len(builds)} listed nightlies.")
         culprit.nightly = self._window(inner)
         if inner.skipped:
             note(f"These nightlies were skipped: {', '.join(inner.skipped)}.")
 
-    def _window(self, step: ConfirmedChange) -> Window:
+    def _window(self, step: Step) -> Window:
         link, (_, repository) = "", NIGHTLIES.get(self._name, ("", ""))
-        records = (
-            self._comparer.pool.records[end.name] for end in (step.pair.before, step.pair.after)
-        )
+        records = (self._comparer.pool.records[end.name] for end in step[:2])
         stamps = [str(Version(label).dev) for label in (step.old, step.new)]
         commits = [record.facts.get("commit") for record in records]
         if self._name == "tensorflow" and all(commits):  # Keras records none
@@ -157,17 +140,17 @@ class Versions:
             link = f"{repository}/commits/master?{days}"
         return Window(before=step.old, after=step.new, link=link)
 
-    def _on_to_commits(self, culprit: Culprit, step: ConfirmedChange) -> None:
+    def _on_to_commits(self, culprit: Culprit, step: Step, pair: ComparedPair) -> None:
         old, new, note = self.clone.find(step.old), self.clone.find(step.new), culprit.notes.append
         if not (old and new):
             untagged = step.new if old else step.old
             return note(f"--git has no tag for {untagged}. Give commits as the ends.")
-        labels = [commit[:SHORT] for commit in self.clone.between(old, new)]
-        if not (inner := self._inside(culprit, step, "Commits", labels, self.commit)):
+        labels = self._commits(old, new)
+        if not (inner := self._inside(culprit, pair, "Commits", labels, self.commit)):
             return note("No commit carries the change. It may lie in how the releases were built.")
         self._name_commit(culprit, inner)
 
-    def _name_commit(self, culprit: Culprit, step: ConfirmedChange) -> None:
+    def _name_commit(self, culprit: Culprit, step: Step) -> None:
         clone = self.clone
         newer = clone.newer(clone.commit(step.old), clone.commit(step.new))
         if step.skipped:

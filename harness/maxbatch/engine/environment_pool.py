@@ -1,9 +1,11 @@
 """The environments of a run: their records, and a runner for each that is installed."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 
 from maxbatch.device.choose import Device
 from maxbatch.device.pool import GpuPool
@@ -33,13 +35,13 @@ class EnvironmentPool:
     scheduler: Scheduler
     journal: Journal
     progress: Progress
-    # Where set, the lock lines worth caching. An environment is then removed once it is released.
-    shared: set[str] | None = None
+    is_temporary: bool = False  # one that the cache lacks is removed again once it is released
     records: dict[str, Environment] = field(default_factory=dict)
     runners: dict[str, Runner] = field(default_factory=dict)
     expected: dict[str, Environment] = field(default_factory=dict)  # of those being rebuilt
     _leases: dict[str, contextlib.ExitStack] = field(default_factory=dict)
     _waiting: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
+    _builds: dict[str, Job] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         built = (each.record for each in self.journal.earlier if isinstance(each, EnvironmentBuilt))
@@ -58,24 +60,37 @@ class EnvironmentPool:
     def install_all(self, specs: Iterable[EnvironmentSpec]) -> None:
         for spec in specs:
             self.install(spec, lambda: None)
-        self.scheduler.run()
+        if any(self._waiting.values()):
+            self.scheduler.run()
 
     def install(self, spec: EnvironmentSpec, then: Callable[[], None]) -> None:
         """`then` is called once it has a runner or a problem, unless it has one already."""
+        self.start_building(spec)
+        if spec.name in self._builds:
+            self._builds[spec.name].is_awaited = True
+            self._waiting.setdefault(spec.name, []).append(then)
+
+    def start_building(self, spec: EnvironmentSpec) -> None:
+        """Nothing waits for it, until `install` asks for it."""
         self.record(spec)
-        if spec.name in self._waiting:
-            self._waiting[spec.name].append(then)
-        elif spec.name not in self._leases:
-            self._waiting[spec.name], self._leases[spec.name] = [then], contextlib.ExitStack()
-            job = Job("build", lambda _: self._build(spec), lambda built: self._take(spec, built))
-            self.scheduler.submit(job)
+        if spec.name not in self._leases:
+            self._leases[spec.name] = contextlib.ExitStack()
+            lenders = [runner.installed.python.parents[1] for runner in self.runners.values()]
+            build = functools.partial(self._build, spec, lenders if self.is_temporary else None)
+            job = Job("build", lambda _: build(), functools.partial(self._take, spec))
+            job.is_awaited = False
+            self._builds[spec.name] = self.scheduler.submit(job)
 
     def release(self, name: str) -> None:
+        if name in self._builds:  # `_take` comes back here
+            return self._builds[name].cancelled.set()
         if runner := self.runners.pop(name, None):
             self.forks.drop(runner.installed.python)
         self._leases.pop(name, contextlib.ExitStack()).close()
 
     def close(self) -> None:
+        self.scheduler.stop()
+        self._builds.clear()
         self.forks.close()
         for name in list(self._leases):
             self.release(name)
@@ -84,17 +99,22 @@ class EnvironmentPool:
         device, driver = self.device, self.device.card and self.device.card.driver
         return digest(*parts, self.matrix.folder, device.name, device.threads, driver)
 
-    def _build(self, spec: EnvironmentSpec) -> Built:
+    def _build(self, spec: EnvironmentSpec, lenders: list[Path] | None) -> Built:
         self.progress.update(spec.name, "building the environment")
         matrix = replace(self.matrix, environments=self.matrix.environments | {spec.name: spec})
-        where = self.device.kind, self.today, self.device.card, self.shared
+        where = self.device.kind, self.today, self.device.card, lenders
         try:
             return self._leases[spec.name].enter_context(ensure_environment(matrix, spec, *where))
         except UnavailableError as error:
             return error
 
     def _take(self, spec: EnvironmentSpec, built: Built | None) -> None:
-        if built is None:
+        waiting = self._waiting.pop(spec.name, [])
+        if self._builds.pop(spec.name).cancelled.is_set() or built is None:
+            self.release(spec.name)
+            self.progress.finish(spec.name, "")
+            for then in waiting:  # it came to be wanted after all
+                self.install(spec, then)
             return
         if isinstance(built, UnavailableError):
             record = Environment(problem=built.summary, log=excerpt(built.detail))
@@ -112,7 +132,7 @@ class EnvironmentPool:
         ready = f"ready: Python {record.python}, {len(record.packages)} packages"
         state = f"unavailable: {record.problem}" if record.problem else ready
         self.progress.finish(spec.name, state)
-        for then in self._waiting.pop(spec.name):
+        for then in waiting:
             then()
 
     def _describe(self, spec: EnvironmentSpec, built: InstalledEnvironment) -> Environment:
@@ -129,11 +149,15 @@ class EnvironmentPool:
             variables=spec.variables,
             framework=built.framework,
             switches=spec.switches,
+            preludes=[each.name for each in spec.preludes],
             cuda=built.cuda.described,
             asked={key: value for key, value in asked.items() if value},
             notes=[*built.notes, *built.cuda.notes, *notes],
             spec_hash=self._hash(spec),
-            cache_key=self._hash(built.content, replace(spec, name="", family="")),
+            # It is the same however it was asked for, as by a pin and then by a run's lock.
+            cache_key=self._hash(
+                built.content, replace(spec.apart_from_packages(), backend=built.framework)
+            ),
         )
 
 

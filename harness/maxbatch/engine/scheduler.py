@@ -38,6 +38,7 @@ class Job:
     on_end: Callable[[Any], None]  # given None if it was cancelled
     on_asleep: Callable[[], None] = lambda: None
     rank: int = 0  # the lowest starts first
+    is_awaited: bool = True  # otherwise it goes on after `run` has returned
     cancelled: threading.Event = field(default_factory=threading.Event)
     is_idle: bool = False
 
@@ -55,21 +56,25 @@ class Scheduler:
         return job
 
     def run(self) -> None:
-        """Until no job is left. An error ends them all, and those that were done still count."""
+        """Until no awaited job is left. An error ends them all."""
         try:
             while self._start_some():
                 self._events.get()()
         except BaseException:
-            for job in self._running:
-                job.cancelled.set()
-            for thread in self._running.values():
-                if thread.ident:
-                    thread.join()
-            while not self._events.empty():
-                with contextlib.suppress(Exception):  # the first error is the one to tell
-                    self._events.get()()
-            self._waiting, self._running = {}, {}
+            self.stop()
             raise
+
+    def stop(self) -> None:
+        """Ends every job. Those that were done still count."""
+        for job in self._running:
+            job.cancelled.set()
+        for thread in self._running.values():
+            if thread.ident:
+                thread.join()
+        while not self._events.empty():
+            with contextlib.suppress(Exception):  # the first error is the one to tell
+                self._events.get()()
+        self._waiting, self._running = {}, {}
 
     def _has_room(self, kind: Kind) -> bool:
         kinds = [job.kind for job in self._running]
@@ -78,7 +83,7 @@ class Scheduler:
         if kind == "build":
             return kinds.count("build") < min(BUILDS_AT_ONCE, self.most)
         busy = sum(job.kind == "trial" and not job.is_idle for job in self._running)
-        return len(kinds) < self.most and busy < self.cores
+        return kinds.count("trial") < self.most and busy < self.cores
 
     def _start_some(self) -> bool:
         for kind, jobs in self._waiting.items():
@@ -86,7 +91,8 @@ class Scheduler:
                 job = heapq.heappop(jobs)[2]
                 self._running[job] = threading.Thread(target=self._work, args=(job,), daemon=True)
                 self._running[job].start()
-        return bool(self._running)
+        waiting = (job for jobs in self._waiting.values() for *_, job in jobs)
+        return any(job.is_awaited for job in itertools.chain(self._running, waiting))
 
     def _work(self, job: Job) -> None:
         has_woken = is_asleep = False

@@ -42,7 +42,8 @@ class RunOptions:
     wait: float = WAIT_SECONDS  # for a card
     with_source: bool = False
     shard: Shard | None = None
-    task: str = ""  # none for a sweep. It tells one bisection from another
+    task: str = ""  # none for a sweep. Otherwise the command, and what it was asked
+    earlier: tuple[Path, ...] = ()  # runs whose trials count here too
 
 
 @contextlib.contextmanager
@@ -99,7 +100,10 @@ def open_engine(
             threshold=matrix.threshold,
             machine=device.machine(),
         )
-        yield Engine(run, pool, Budgets(pool, TrialLog(journal), matrix.meter)), folder
+        trials = TrialLog(journal)
+        for earlier in options.earlier:
+            trials.borrow(earlier)
+        yield Engine(run, pool, Budgets(pool, trials, matrix.meter)), folder
 
 
 def _open_journal(
@@ -116,7 +120,7 @@ def _open_journal(
         has_ended = any(isinstance(each, RunEnded) and each.is_night for each in journal.earlier)
         is_open = not has_ended and start.id not in nights
         if is_open and (start.shard, start.task) != (new.shard, new.task):
-            raise UserError(f"{folder} holds another shard or a bisection. Choose another --out.")
+            raise UserError(f"{folder} holds another shard or task. Choose another --out.")
         if is_open:
             return journal, start
     if earlier := public or start:
@@ -138,6 +142,6 @@ def _default_folder(new: RunStarted, nights: Collection[str]) -> Path:
                 return folder
             break
     name = new.id.rpartition("-")[0]
-    name += f"-shard{new.shard[0]}" if new.shard else "-bisect" if new.task else ""
+    name += f"-shard{new.shard[0]}" if new.shard else f"-{new.task.split()[0]}" if new.task else ""
     folders = (RESULTS_ROOT / f"{name}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
     return next(folder for folder in folders if not folder.exists())

@@ -4,15 +4,16 @@ A key is a digest of the whole resolved cell, together with the content of each 
 read. Stale trials stay in the journal, under a key that nobody asks for.
 """
 
+import contextlib
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from maxbatch import __version__
-from maxbatch.engine.journal import Journal, TrialEnded
+from maxbatch.engine.journal import Entry, Journal, TrialEnded, read_journal
 from maxbatch.errors import UserError
 from maxbatch.matrix.specs import ModelSpec
 from maxbatch.meters import Meter
@@ -44,6 +45,7 @@ class Measurement:
     facts: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     libraries: set[str] = field(default_factory=set)
+    imported: set[str] = field(default_factory=set)
     outside_pool: str = ""
     batch_place: str = ""
 
@@ -57,13 +59,25 @@ class TrialLog:
         self._written: set[str] = set()
         self._on_disk: dict[str, str] = {}
         self._contents: dict[str, set[str]] = defaultdict(set)  # since this process started
-        for entry in journal.earlier:
-            if isinstance(entry, TrialEnded) and entry.is_lasting:
-                new = Measurement(entry.key, entry.measurement_id)
-                self._take(self._stored[entry.key].setdefault(new.id, new), entry)
+        self._lent: dict[str, list[TrialEnded]] = defaultdict(list)
+        for entry in _lasting(journal.earlier):
+            self._store(entry)
+
+    def borrow(self, folder: Path) -> None:
+        """That run's trials are copied into this one, for each key that is asked for."""
+        with contextlib.suppress(PermissionError):  # another user's run
+            for entry in _lasting(read_journal(folder)):
+                self._lent[entry.key].append(entry)
+
+    def _store(self, entry: TrialEnded) -> None:
+        new = Measurement(entry.key, entry.measurement_id)
+        self._take(self._stored[entry.key].setdefault(new.id, new), entry)
 
     def measurement(self, key: str) -> Measurement:
         if key not in self._open:
+            for entry in () if self._stored[key] else self._lent[key]:
+                self._journal.add(entry.model_copy(update={"log_file": ""}))
+                self._store(entry)
             current = filter(self._is_current, reversed(self._stored[key].values()))
             self._open[key] = next(current, None) or Measurement(key, secrets.token_hex(6))
         return self._open[key]
@@ -121,6 +135,7 @@ class TrialLog:
         measurement.facts |= result.facts
         measurement.settings |= result.settings
         measurement.libraries.update(result.libraries)
+        measurement.imported.update(result.imported)
         measurement.outside_pool = measurement.outside_pool or result.outside_pool
         measurement.batch_place = result.batch_place
         for file in result.files:
@@ -130,6 +145,10 @@ class TrialLog:
                 measurement.files[file.path].add(file.digest)
             if file.use == "code":
                 self._code.add(file.path)
+
+
+def _lasting(entries: Iterable[Entry]) -> Iterator[TrialEnded]:
+    return (entry for entry in entries if isinstance(entry, TrialEnded) and entry.is_lasting)
 
 
 def _changed(path: str) -> UserError:

@@ -18,8 +18,7 @@ from pydantic import BaseModel
 from maxbatch import paths
 from maxbatch.locks import lock, machine_lock
 from maxbatch.results.store import write_whole
-
-MANIFEST = "maxbatch.json"
+from maxbatch.worker.protocol import MANIFEST
 
 
 class Manifest(BaseModel):

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -54,11 +54,11 @@ def ensure_environment(
     device: DeviceKind,
     now: datetime,
     card: Card | None = None,
-    shared: Collection[str] | None = None,
+    lenders: Sequence[Path] | None = None,
 ) -> Iterator[InstalledEnvironment]:
     """Yields the environment, safe from pruning until the block ends, or raises UnavailableError.
 
-    With `shared`, one that the cache lacks is removed again: see `install_lock`.
+    With `lenders`, one that the cache lacks is temporary, and borrows their bytecode.
     """
     with ExitStack() as stack:
         folder = spec.place(matrix.folder)
@@ -74,7 +74,7 @@ def ensure_environment(
             spec, python, lock = _lock(matrix, spec, Resolver(folder, device, now, card))
             if device == "gpu":
                 cuda.plan(spec, versions(lock.lines), card)  # and before gigabytes are
-            ready = _locked(folder, python, lock, shared, stack)
+            ready = _locked(folder, python, lock, lenders, stack)
         ready = _with_framework(spec, ready)
         for key in spec.switches:
             if reason := why_no_effect(
@@ -142,14 +142,14 @@ def _project(project: Path, version: str | None, leases: ExitStack) -> Installed
 
 
 def _locked(
-    folder: Path, python: Path, lock: Lock, shared: Collection[str] | None, leases: ExitStack
+    folder: Path, python: Path, lock: Lock, lenders: Sequence[Path] | None, leases: ExitStack
 ) -> InstalledEnvironment:
     options = [line for line in lock.lines if line.startswith("--")]
     described = [_describe(line, folder) for line in lock.lines if line not in options]
     key = private_digest(python, described, index_identity(folder), options)
     build = functools.partial(install.install_lock, python=python, lines=lock.lines, folder=folder)
-    if shared is not None and not cache.has(key):
-        key, build = f"{key}-once", functools.partial(build, shared=shared)
+    if lenders is not None and not cache.has(key):
+        key, build = f"{key}-once", functools.partial(build, lenders=lenders)
         leases.callback(cache.remove, key)
     python = leases.enter_context(cache.lease(key, build)) / "bin/python"
     inventory = take_inventory(python)

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import Version
@@ -23,6 +25,7 @@ class Inventory:
     packages: dict[str, str]
     files: str
     path: list[str]
+    modules: dict[str, list[str]] = field(default_factory=dict)  # the top ones of each package
 
 
 def take_inventory(python: Path) -> Inventory:
@@ -40,22 +43,31 @@ def install_lock(
     python: Path,
     lines: Sequence[str],
     folder: Path,
-    shared: Collection[str] | None = None,
+    lenders: Sequence[Path] | None = None,
 ) -> Manifest:
-    """Installs exactly `lines`. With `shared`, it is short-lived, and uv caches only those."""
+    """Installs exactly `lines`. With `lenders`, it takes their bytecode and compiles none."""
     uv("venv", "--no-project", "--python", python, build.folder, lock_fds=build.lock_fds)
-    packages = [LockedPackage.parse(line) for line in lines]
     # uv would reuse its build of a folder whose pyproject.toml has not changed.
-    refresh = ["--refresh"] if any(local_path(each.address, folder) for each in packages) else []
-    once = [p.line for p in packages if shared is not None and p.version and p.line not in shared]
-    kept = [line for line in lines if line not in once]
+    is_local = any(local_path(LockedPackage.parse(line).address, folder) for line in lines)
+    flags = ["--no-cache"] if build.afresh else ["--refresh"] if is_local else []
     install = "install", "--no-deps", "--exclude-newer=false", f"--python={build.folder}", "-r-"
-    uncached = ["--no-cache"]
-    for part, flags in ((kept, uncached if build.afresh else refresh), (once, uncached)):
-        if part:
-            exact = list(map(pytorch.exactly, part))
-            uv("pip", *install, *flags, folder=folder, requirements=exact, lock_fds=build.lock_fds)
-    return _finish(build, lines, bytecode=shared is None)
+    if exact := list(map(pytorch.exactly, lines)):
+        uv("pip", *install, *flags, folder=folder, requirements=exact, lock_fds=build.lock_fds)
+    _link_bytecode(build.folder, lenders or ())
+    return _finish(build, lines, bytecode=lenders is None)
+
+
+def _link_bytecode(folder: Path, lenders: Sequence[Path]) -> None:
+    """Of each package that another environment has too. Python checks it against the source."""
+    for record in folder.glob("lib/*/site-packages/*.dist-info/RECORD") if lenders else ():
+        site, content = record.parents[1], record.read_text(errors="replace")
+        twins = (lender / record.relative_to(folder) for lender in lenders)
+        with contextlib.suppress(StopIteration, OSError):  # a lender may be removed meanwhile
+            twin = next(each for each in twins if each.exists())
+            for part in set(re.findall(r"^(\w[^,]*)/[^/,]+\.py,", content, re.M)):
+                theirs, ours = (each / part / "__pycache__" for each in (twin.parents[1], site))
+                if theirs.is_dir() and not ours.exists():
+                    shutil.copytree(theirs, ours, copy_function=os.link)
 
 
 def install_project(build: Build, python: Path, project: Path) -> Manifest:

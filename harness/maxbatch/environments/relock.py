@@ -1,5 +1,6 @@
 """Moves some packages of a lock, and holds the rest still as far as requirements allow."""
 
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,10 +17,15 @@ from maxbatch.environments.uv import compile_as_of, uv
 from maxbatch.matrix.specs import EnvironmentSpec
 
 
-def top_packages(python: Path) -> set[str]:
-    """The installed packages that no other package asked for."""
-    tree = uv("pip", "tree", "--depth=0", "--python", python)
-    return {line.split()[0] for line in tree.splitlines() if line.strip()}
+def required_by(python: Path) -> dict[str, set[str]]:
+    """For each installed package, those that asked for it."""
+    found: dict[str, set[str]] = {}
+    above: list[str] = []
+    tree = uv("pip", "tree", "--python", python)
+    for indent, name in re.findall(r"^([│├└─ ]*)([\w.-]+) v\S", tree, re.M):
+        above[len(indent) // 4 :] = [name]
+        found.setdefault(name, set()).update(above[-2:-1])
+    return found
 
 
 def relock_with_changes(

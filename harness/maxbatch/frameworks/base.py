@@ -12,6 +12,7 @@ class Framework:
     name = ""
     label = ""
     distributions: tuple[str, ...] = ()  # every name under which its module is published
+    companions: tuple[str, ...] = ()  # packages that are released with it, and go where it goes
     brings_cuda = False  # its own wheels choose CUDA
     forks = False  # importing it starts no device, so trials can be forked from one import
     gpu_log_variables: Texts = {}  # what makes its log tell `settings` enough

@@ -5,6 +5,7 @@ from maxbatch.frameworks.base import Framework
 
 class Jax(Framework):
     name, label, distributions, brings_cuda = "jax", "JAX", ("jax",), True
+    companions = "jaxlib", "jax-cuda12-plugin", "jax-cuda12-pjrt"
     refused_switches = "xla", "workspace"
     allocator = "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async", "bfc"
 

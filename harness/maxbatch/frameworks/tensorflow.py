@@ -19,6 +19,7 @@ def _is_before(version: str | None, release: tuple[int, int]) -> bool:
 class TensorFlow(Framework):
     name, label = "tensorflow", "TensorFlow"
     distributions = "tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tf-nightly", "tf-nightly-cpu"
+    companions = "tensorboard", "tensorflow-estimator", "tensorflow-io-gcs-filesystem", "tf-keras"
     workspace_variable = "TF_CUDNN_WORKSPACE_LIMIT_IN_MB"  # XLA takes no such limit
     allocator = "TF_GPU_ALLOCATOR", "cuda_malloc_async", "bfc"
     forks = True

@@ -14,6 +14,7 @@ from maxbatch.frameworks import FRAMEWORKS
 from maxbatch.matrix.refs import Checkout
 from maxbatch.matrix.values import Memory
 from maxbatch.results.format import MeterName, MetricName
+from maxbatch.worker.protocol import Prelude
 
 DeviceChoice = Literal["auto", "cpu", "gpu"]
 Shard = tuple[int, int]  # its number from 1, and how many there are
@@ -56,6 +57,7 @@ class EnvironmentSpec:
     cuda_home: Path | None = None
     cudnn_home: Path | None = None
     switches: dict[str, str] = field(default_factory=dict)  # xla, precision and the like
+    preludes: tuple[Prelude, ...] = ()  # of remedies
     as_of: str | None = None
     requirements: Path | None = None
     project: Path | None = None
@@ -90,6 +92,11 @@ class EnvironmentSpec:
         pins = tuple(replace(pin, source=moved(pin.source)) for pin in self.pins)
         files = {"requirements": moved(self.requirements), "project": moved(self.project)}
         return replace(self, checkout=checkout, pins=pins, **files)
+
+    def apart_from_packages(self) -> "EnvironmentSpec":
+        """Without its name, and all that only chooses which Python and packages it gets."""
+        chosen: Any = dict.fromkeys(("python", "as_of", "requirements", "lock"))
+        return replace(self, name="", family="", pins=(), lock_is_users=False, **chosen)
 
     @property
     def user_managed(self) -> bool:

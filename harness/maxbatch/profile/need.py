@@ -47,11 +47,17 @@ def peak_at_budget(timeline: Timeline, budget: int) -> tuple[float, float]:
     return size, moment
 
 
-def timeline_of(profile: Profile, other: Profile, device: DeviceKind, *, tensors: bool) -> Timeline:
-    """On a GPU, autotuning takes whatever room it finds in the first step, so that is left out."""
+def timeline_of(
+    profile: Profile, other: Profile | None, device: DeviceKind, *, tensors: bool
+) -> Timeline:
+    """With no `other` to scale it by, it is true only at its own size.
+
+    On a GPU, autotuning takes whatever room it finds in the first step, so that is left out.
+    """
     blocks, steps = profile.tensors if tensors else profile.blocks, profile.recorded.steps
     since = steps[1] if device == "gpu" and len(steps) > 1 else -math.inf
-    scaled = zip(blocks, scales(profile, other, of_tensors=tensors), strict=True)
+    sizes = scales(profile, other, of_tensors=tensors) if other else (Scale(b.size) for b in blocks)
+    scaled = zip(blocks, sizes, strict=True)
     kept = [(block, scale) for block, scale in scaled if block.end > block.start]
     kept = [(block, scale) for block, scale in kept if block.end > since] or kept
     return Timeline([block for block, _ in kept], [scale for _, scale in kept])

@@ -179,11 +179,15 @@ class Timeline:
         known = {scale: scale.at(size) for scale in set(self.scales)}
         return [known[scale] for scale in self.scales]
 
-    def peak_at(self, size: float) -> float:
-        """The time of the peak, and the latest if there are several."""
+    def peak(self, size: float) -> tuple[int, float]:
+        """Its bytes and its time, the latest if there are several."""
         sizes = [round(each) for each in self.sizes_at(size)]
         changes = (sizes[number] if takes else -sizes[number] for _, takes, number in self.events)
-        return max(zip(itertools.accumulate(changes), self.events, strict=True))[1][0]
+        level, (time, *_) = max(zip(itertools.accumulate(changes), self.events, strict=True))
+        return level, time
+
+    def peak_at(self, size: float) -> float:
+        return self.peak(size)[1]
 
     def alive_at(self, time: float) -> list[int]:
         return [number for number, b in enumerate(self.blocks) if b.start <= time < b.end]

@@ -26,7 +26,7 @@ OWN_WORDS = {
     "Run": "id maxbatch matrix matrix_id baseline layout planned task notes",
     "Machine": "processor system",
     "Gpu": "name capability driver",
-    "Environment": "python packages framework commit switches asked notes facts problem",
+    "Environment": "python packages framework commit switches preludes asked notes facts problem",
     "BudgetCheck": "meter result reason",
     "Cell": "id environment record model search model_hash device device_name meter imitates "
     "reason measure outside_pool measurement_id batch_place",

@@ -21,6 +21,8 @@ def spec_from_record(
     """Today's values stand in for those that were withheld. Raises UnavailableError."""
     if not record.python:
         raise UnavailableError(f"It was never built: {record.problem}")
+    if record.preludes:
+        raise UnavailableError("It has a remedy's lines, and so cannot be built from a run.")
 
     def restore(what: str, stored: str, now: object) -> str:
         if not _needs_today(stored):

@@ -46,6 +46,11 @@ class Outcome(StrEnum):
     CRASH = "crash"
     ERROR = "error"
 
+    @property
+    def is_answer(self) -> bool:
+        """Whether it tells anything of memory."""
+        return self in (Outcome.FIT, Outcome.OOM)
+
 
 class Status(StrEnum):
     MEASURED = "measured"
@@ -106,6 +111,7 @@ class Environment(Record):
     framework: str | None = None
     commit: str = ""  # of the user's own repository, where it has a `ref`
     switches: dict[str, str] = {}
+    preludes: list[str] = []  # the remedies whose lines ran before each model
     cuda: dict[str, Any] = {}
     asked: dict[str, str] = {}
     notes: list[str] = []

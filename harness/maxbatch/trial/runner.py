@@ -93,6 +93,7 @@ class TrialResult(Record):
     facts: dict[str, str] = {}
     settings: dict[str, str] = {}
     libraries: list[str] = []
+    imported: list[str] = []  # the packages that may have played a part, where that is known
     outside_pool: str = ""  # why the pool's cap does not bound this model, if it does not
     batch_place: str = ""
 
@@ -159,7 +160,8 @@ class Runner:
         metric = metric_of(attempt.purpose)
         request = Request(
             meter.device, self.installed.framework, meter.pool_bytes, self.device.threads
-        )._replace(switches=self.switches, skip_allocator_retry=attempt.skip_allocator_retry)
+        )._replace(switches=self.switches, preludes=self.spec.preludes)
+        request = request._replace(skip_allocator_retry=attempt.skip_allocator_retry)
         if model is None:
             return request._replace(params={"batch": attempt.size})
         loop = "watch_peak" if attempt.watches else metric.loop
@@ -241,6 +243,8 @@ class Runner:
         if trial.outcome is Outcome.FIT and output.done:
             seen = meter.device, self.switches, self.variables, output.whole_log
             result.settings = self.framework.settings(*seen) | output.done.settings
+            loaded, modules = set(output.done.modules), self.installed.inventory.modules
+            result.imported = [k for k, tops in modules.items() if loaded & {*tops} or not tops]
         return result
 
     def script(

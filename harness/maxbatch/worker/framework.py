@@ -4,13 +4,14 @@ import functools
 import importlib
 import importlib.util
 import inspect
-from typing import Any, Dict, Optional
+from typing import Any, Callable, Dict, Optional, Sequence, Tuple
 
 from .protocol import Request, WorkerError
 
 
 class Framework:
     keras: Any = None
+    checks: Sequence[Tuple[str, Callable[[], Any]]] = ()  # by the name of their prelude
 
     def __init__(self, request: Request) -> None:
         """Starts the framework, held to the budget."""
@@ -52,7 +53,16 @@ def standalone_keras() -> Any:
     return importlib.import_module("keras") if importlib.util.find_spec("keras") else None
 
 
-def apply_switches(keras: Any, request: Request) -> None:
+def configure(framework: Framework, request: Request) -> None:
+    _apply_switches(framework.keras, request)
+    for name, code, check in request.preludes:
+        names: Dict[str, Any] = {}
+        exec(code, names)
+        if check:
+            framework.checks = [*framework.checks, (name, functools.partial(eval, check, names))]
+
+
+def _apply_switches(keras: Any, request: Request) -> None:
     xla, precision = request.switches.get("xla"), request.switches.get("precision")
     if (xla or precision) and keras is None:
         raise WorkerError("'xla' and 'precision' are set through Keras, which is not installed")
@@ -80,10 +90,12 @@ def _has_policies(keras: Any) -> bool:
     return hasattr(getattr(keras, "mixed_precision", None), "set_global_policy")
 
 
-def read_switches(keras: Any) -> Dict[str, str]:
+def read_settings(framework: Framework) -> Dict[str, str]:
     """After the steps, since the model may have set its own."""
-    if keras is None:
-        return {}
+    settings = {name: "on" if check() else "off" for name, check in framework.checks}
+    keras = framework.keras
     if _has_policies(keras):
-        return {"precision": keras.mixed_precision.global_policy().name}
-    return {"precision": keras.backend.floatx()}
+        settings["precision"] = keras.mixed_precision.global_policy().name
+    elif keras is not None:
+        settings["precision"] = keras.backend.floatx()
+    return settings

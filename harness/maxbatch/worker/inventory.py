@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import sys
-from typing import Dict, Iterator, Tuple
+from typing import Dict, Iterator, List, Tuple
 
 
 def read(path: str) -> bytes:
@@ -29,18 +29,29 @@ def distributions(folder: str) -> Iterator[Tuple[str, str, bytes]]:
             yield canonical, version.group(1).decode(), read(info + "/RECORD")
 
 
+def top_modules(record: bytes) -> List[str]:
+    """None for a package with a .pth file, which acts without being imported."""
+    if re.search(rb"^[^/,]+\.pth,", record, re.M):
+        return []
+    names = re.findall(rb"^(\w+)(?:[/.][^,]*)?\.(?:py|so),", record, re.M)
+    return sorted({name.decode() for name in names})
+
+
 def main() -> None:
     packages: Dict[str, str] = {}
+    modules: Dict[str, List[str]] = {}
     files = hashlib.sha256()
     for folder in sys.path[1:]:
         for name, version, record in distributions(folder):
             packages.setdefault(name, version)  # the first on the path is the one imported
+            modules.setdefault(name, top_modules(record))
             files.update(record)
     answer = {
         "python": platform.python_version(),
         "packages": packages,
         "files": files.hexdigest(),
         "path": sys.path[1:],
+        "modules": modules,
     }
     print("\n" + json.dumps(answer))
 

@@ -12,7 +12,7 @@ import time
 from typing import Callable, Generator, List, NamedTuple, Tuple
 
 from .floor import LEAK_BYTES, QUIET_BYTES, QUIET_PER_STEP, floors, rate
-from .framework import Framework, read_switches
+from .framework import Framework, read_settings
 from .process import most_file_bytes, resident_bytes, resident_high_water, restart_high_water
 from .protocol import MOST_RISING_STEPS, RISE, Done, Event, Request, Sample, Step
 from .tree_memory import TreeMemory, process_family
@@ -45,7 +45,7 @@ def with_readings(done: Done, work: Workload) -> Done:
         pool_used=done.pool_used or framework.pool_used(),
         resident_peak=max(done.resident_peak or 0, resident_high_water() - baseline),
         file_bytes=most_file_bytes(),
-        settings=read_switches(framework.keras),
+        settings=read_settings(framework),
     )
 
 

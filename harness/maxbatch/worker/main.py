@@ -12,10 +12,11 @@ import traceback
 from typing import Any, Callable, List, NoReturn, Optional, Union
 
 from . import loops
+from .bytecode import keeping_bytecode
 from .cpu_pool import stop_sleeping
 from .cuda import first_card
 from .files import FileLog
-from .framework import Framework, apply_switches
+from .framework import Framework, configure
 from .landlock import allow_writes_only_in
 from .model import load_build, run_model, start_work
 from .process import (
@@ -116,10 +117,11 @@ class _Trial:
             os.makedirs(os.environ["KERAS_HOME"], exist_ok=True)  # for its downloads
             allow_writes_only_in(writable_folders())
         self.recorder = make_recorder(request) if request.records else None
-        framework = start_framework(request)
+        with keeping_bytecode():
+            framework = start_framework(request)
         if request.skip_allocator_retry and request.pool_bytes and request.device == "cpu":
             stop_sleeping()
-        apply_switches(framework.keras, request)
+        configure(framework, request)
         self.channel.send(Started(framework.facts()))
         self.files.start()
         follow_mappings(lambda mark: None)
@@ -134,8 +136,10 @@ class _Trial:
             if isinstance(ending, Done):
                 if self.recorder:
                     gc.disable()  # the steps are over, and a profile is many small objects
-                    self.channel.send(self.recorder.stop()._replace(has_ended=ending.has_ended))
-                ending = ending._replace(libraries=loaded_libraries())
+                    more: Any = {"has_ended": ending.has_ended, "modules": self.recorder.modules}
+                    self.channel.send(self.recorder.stop()._replace(**more))
+                modules = sorted({name.partition(".")[0] for name in list(sys.modules)})
+                ending = ending._replace(libraries=loaded_libraries(), modules=modules)
         except Exception as error:
             ending = error
         self.files.note_modules()

@@ -8,6 +8,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
 RISE = 1.03
 # A peak that has risen is watched as long again, up to this step. A leak's never stops rising.
 MOST_RISING_STEPS = 32
+# An environment that maxbatch built has this file at its top.
+MANIFEST = "maxbatch.json"
 
 
 class Script(NamedTuple):
@@ -24,12 +26,21 @@ class Script(NamedTuple):
     is_in_package: bool = False  # it has relative imports
 
 
+class Prelude(NamedTuple):
+    """Lines that run before a model, as if they stood at the top of its file."""
+
+    name: str
+    code: str
+    check: str = ""  # an expression that is true after the steps if they took effect
+
+
 class Request(NamedTuple):
     device: str = "cpu"
     framework: Optional[str] = None
     pool_bytes: Optional[int] = None
     threads: Optional[int] = None
     switches: Dict[str, str] = {}
+    preludes: Tuple[Prelude, ...] = ()
     skip_allocator_retry: bool = False
     command: Optional[List[str]] = None
     model: Optional[str] = None  # with neither this nor a command, a test allocation
@@ -100,6 +111,7 @@ class Recorded(NamedTuple):
     steps: List[float]  # when each began
     is_alone: bool = False  # Python had no other thread
     has_ended: bool = False  # a script did, so there are no later steps
+    modules: Dict[str, str] = {}  # the top module that each kind of layer comes from
 
 
 class PoolUse(NamedTuple):
@@ -128,6 +140,7 @@ class Done(NamedTuple):
     has_ended: bool = False  # a script did, by itself
     settings: Dict[str, str] = {}
     libraries: List[str] = []
+    modules: List[str] = []  # the top ones that were imported
 
 
 class Raised(NamedTuple):

@@ -15,7 +15,6 @@ from .recording import (
     Recorder,
     Scope,
     Span,
-    kind_of,
     open_spans,
     read_trace,
 )
@@ -41,7 +40,8 @@ class TorchRecorder(Recorder):
             return Scope()
         if module not in self._modules:
             for path, each in module.named_modules():
-                self._modules.setdefault(each, Scope(path or kind_of(each), kind_of(each)))
+                kind = self.kind_of(each)
+                self._modules.setdefault(each, Scope(path or kind, kind))
         scope: Scope = self._modules[module]
         return scope
 

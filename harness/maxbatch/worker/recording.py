@@ -50,14 +50,6 @@ def within(outer: Scope, inner: Scope) -> Scope:
     return Scope(named.layer, named.kind, inner.phase or outer.phase)
 
 
-def kind_of(layer: Any) -> str:
-    """Its class, spelled as Keras names a layer."""
-    name = type(layer).__name__
-    if name in ("Functional", "Sequential", "Model"):
-        return "model"
-    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-
-
 def open_spans(spans: List[Span], times: List[float]) -> Iterator[List[Span]]:
     """Those around each of the times, which are in order, with the outermost first."""
     waiting = sorted(spans, key=lambda span: (-span.start, span.end))
@@ -77,6 +69,7 @@ class Recorder:
         self.scopes: Dict[Scope, int] = {}
         self.sites: Dict[Site, int] = {}
         self._known: Dict[Tuple[str, ...], int] = {}
+        self.modules: Dict[str, str] = {}
         self.running = Scope()
 
     def start(self, keras: Any) -> None:
@@ -92,6 +85,14 @@ class Recorder:
     def before_step(self) -> None:
         with self.span(STEP):
             pass
+
+    def kind_of(self, layer: Any) -> str:
+        """Its class, spelled as Keras names a layer."""
+        name = type(layer).__name__
+        kind = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+        kind = "model" if name in ("Functional", "Sequential", "Model") else kind
+        self.modules[kind] = str(type(layer).__module__).partition(".")[0]
+        return kind
 
     def mark(self, scope: Scope) -> str:
         return MARK + str(self.scopes.setdefault(scope, len(self.scopes)))
@@ -118,7 +119,7 @@ class Recorder:
         if keras is None:
             return
         for name in ("__call__", "add_weight"):
-            self.follow(keras.layers.Layer, name, lambda it: Scope(it.name, kind_of(it)))
+            self.follow(keras.layers.Layer, name, lambda it: Scope(it.name, self.kind_of(it)))
         self.follow(keras.losses.Loss, "__call__", lambda _: LOSS)
         for name in ("apply", "apply_gradients", "add_variable"):
             self.follow(keras.optimizers.Optimizer, name, lambda _: OPTIMIZER)

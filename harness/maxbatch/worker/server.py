@@ -8,6 +8,7 @@ import socket
 import tempfile
 from typing import Any, Dict, List, Tuple
 
+from .bytecode import keeping_bytecode
 from .cuda import has_cuda_started
 
 MOST_REQUEST_BYTES = 2**17
@@ -16,7 +17,8 @@ MOST_REQUEST_BYTES = 2**17
 def serve(descriptor: int) -> Dict[str, Any]:
     """Returns only in a forked worker, with its request. The server ends with its parent."""
     line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=descriptor)
-    importlib.import_module("tensorflow").keras.backend  # noqa: B018 (it loads on first use)
+    with keeping_bytecode():
+        importlib.import_module("tensorflow").keras.backend  # noqa: B018 (it loads on first use)
     line.send(json.dumps(_can_fork()).encode())
     while True:
         order, descriptors = _receive(line)

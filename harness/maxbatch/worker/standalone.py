@@ -12,7 +12,7 @@ import time
 import traceback
 from typing import Callable, Dict, List, NamedTuple, NoReturn, Optional, Type, Union
 
-from .framework import Framework, apply_switches
+from .framework import Framework, configure
 from .landlock import allow_writes_only_in
 from .loops import Loop, fastest_growth
 from .model import load_build, run_model, start_work
@@ -70,7 +70,7 @@ def hold_to_limit(side: Side, peak: Optional[int]) -> None:
 
 def start_side(side: Side) -> Framework:
     framework = side.framework(side.request)
-    apply_switches(framework.keras, side.request)
+    configure(framework, side.request)
     return framework
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from maxbatch.profile import peaks
-from maxbatch.profile.need import FARTHEST, process_need
+from maxbatch.profile.need import FARTHEST, process_need, timeline_of
 from maxbatch.profile.orders import WIDEST, usual
 from maxbatch.profile.scaling import Profile
 from maxbatch.profile.use import memory_use
@@ -154,6 +154,19 @@ def estimate(cell: Cell, chosen: Line | None = None) -> Estimate:
         return _by_allocations(cell, profiles, chosen)
     points = [(t.size, peak) for t in usable_fits(cell) if (peak := peak_of(cell, t))]
     return _by_peaks(cell, points, chosen)
+
+
+def need_at(cell: Cell, size: int) -> float | None:
+    """By its profiles, or by one at this size. Unlike a line, it follows a peak that moves."""
+    if not cell.need:
+        trial = next((t for t in usable_fits(cell) if t.size == size), None)
+        if not (trial and _has_blocks(trial)):
+            return peak_of(cell, trial) if trial else None
+        return timeline_of(trial.profile, None, cell.device, tensors=False).peak(size)[0]
+    if not (typical := estimate(cell, cell.need).typical):
+        return cell.need.at(size)
+    other = _partner(typical, recorded_profiles(cell))
+    return timeline_of(typical, other, cell.device, tensors=False).peak(size)[0]
 
 
 def _use(cell: Cell, found: Estimate) -> MemoryUse | None:

@@ -35,7 +35,7 @@ MOST_SIZES = 10
 
 def is_in_doubt(subject: Subject, trial: Trial) -> bool:
     """Whether a failure may be due to recording, or to steps that no other trial runs."""
-    is_failure = trial.outcome not in (Outcome.FIT, Outcome.OOM)
+    is_failure = not trial.outcome.is_answer
     return is_failure and (trial.records or (trial.steps or 0) > subject.cell.steps)
 
 

@@ -126,7 +126,7 @@ def _as_expected(readings: Sequence[Reading], space: Space, low: int, high: int)
             return min(ends, key=lambda end: abs(end - tried[-1].size))
     if not space.expected or len(tried) >= EXPECTED_TRIALS or high - low <= space.step:
         return None
-    if any(reading.outcome not in (Outcome.FIT, Outcome.OOM) for reading in tried):
+    if any(not reading.outcome.is_answer for reading in tried):
         return None
     for size in space.expected:
         if low < size < high and size % space.step == 0:

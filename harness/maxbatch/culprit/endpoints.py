@@ -1,23 +1,15 @@
-"""The environments of a bisection: its two endpoints, and those that lie between them."""
+"""The environments that a bisection starts from: the matrix's, or as a stored run had them."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 
 from maxbatch.culprit import Question
-from maxbatch.culprit.comparer import EnvironmentComparer
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.environments.install import take_inventory
-from maxbatch.environments.locked import parse_lock
 from maxbatch.environments.pythons import wanted_python
-from maxbatch.environments.pytorch import installable
-from maxbatch.environments.releases import Index
-from maxbatch.environments.relock import relock_with_changes, top_packages
-from maxbatch.environments.resolve import Resolver
 from maxbatch.errors import UserError, suggest
 from maxbatch.frameworks import FRAMEWORKS, family
 from maxbatch.matrix.specs import EnvironmentSpec, Matrix, ModelSpec, Pin, choose
@@ -37,11 +29,11 @@ def only_one(kind: str, typed: str, specs: dict[str, Spec]) -> Spec:
 def find_endpoints(matrix: Matrix, question: Question) -> list[EnvironmentSpec]:
     """Both ends, or for one package the environment from which both are made."""
     if not question.package:
-        old, new = _endpoint(matrix, question.old), _endpoint(matrix, question.new)
+        old, new = endpoint_pair(matrix, question.old, question.new)
         if old == new:
             raise UserError("--from and --to name the same environment.")
-        return [old, replace(new, name=f"{new.name} (to)") if old.name == new.name else new]
-    spec = _endpoint(matrix, str(question.environment))
+        return [old, new]
+    spec = endpoint(matrix, str(question.environment))
     package = family(canonicalize_name(question.package))[0]
     if question.git:  # the ends may be commits, which only the clone and the index can tell
         return [replace(spec, pins=tuple(p for p in spec.pins if p.name != package or p.version))]
@@ -63,15 +55,37 @@ def matrix_entry(matrix: Matrix, typed: str) -> EnvironmentSpec | None:
     return matrix.environments.get(typed) or next(named, None)
 
 
-def _endpoint(matrix: Matrix, typed: str) -> EnvironmentSpec:
-    """An environment of the matrix, or RUN:ENV for one as a stored run had it."""
+def stored_run(matrix: Matrix, typed: str) -> tuple[Path, str] | None:
+    """The two parts of RUN:ENV, or None for an environment of the matrix."""
     if typed in matrix.environments or ":" not in typed:
-        return only_one("environment", typed, matrix.environments)
+        return None
     for at, letter in enumerate(typed):
         if letter == ":" and Path(typed[:at]).exists():
-            return _from_run(matrix, Path(typed[:at]), typed[at + 1 :])
+            return Path(typed[:at]), typed[at + 1 :]
     path = typed.partition(":")[0]
     raise UserError(f"'{typed}' is no environment of the matrix, and there is no run at {path}.")
+
+
+def run_folders(matrix: Matrix, *typed: str) -> tuple[Path, ...]:
+    """Of those that are RUN:ENV. Their trials need not be run again."""
+    paths = (stored[0] for each in typed if (stored := stored_run(matrix, each)))
+    return tuple(dict.fromkeys(path if path.is_dir() else path.parent for path in paths))
+
+
+def endpoint(matrix: Matrix, typed: str) -> EnvironmentSpec:
+    if stored := stored_run(matrix, typed):
+        return _from_run(matrix, *stored)
+    return only_one("environment", typed, matrix.environments)
+
+
+def endpoint_pair(matrix: Matrix, old: str, new: str) -> list[EnvironmentSpec]:
+    """The second keeps its name, under which its trials are kept."""
+    first, second = endpoint(matrix, old), endpoint(matrix, new)
+    if first.name != second.name or old == new:
+        return [first, second]
+    stored = stored_run(matrix, old)
+    when = f"of {load(stored[0]).started:%Y-%m-%d %H:%M:%S}" if stored else "of today"
+    return [replace(first, name=f"{first.name} {when}"), second]
 
 
 def _from_run(matrix: Matrix, path: Path, name: str) -> EnvironmentSpec:
@@ -81,9 +95,9 @@ def _from_run(matrix: Matrix, path: Path, name: str) -> EnvironmentSpec:
         records |= {f"{each}@{earlier}": record for each, record in part.environments.items()}
     if name not in records:
         raise UserError(f"{path} has no environment '{name}'. {suggest(name, records)}")
-    plain, _, earlier = name.partition("@")
+    plain, earlier = name.rsplit("@", 1) if name not in run.environments else (name, "")
     record, today = records[name], matrix.environments.get(plain)
-    label = f"{plain} of {run.earlier.get(earlier, run).started:%Y-%m-%d %H:%M:%S}"
+    label = f"{plain} of {run.earlier[earlier].started:%Y-%m-%d %H:%M:%S}" if earlier else plain
     try:
         spec = spec_from_record(label, record, matrix, today)
         python = today.interpreter if today else None
@@ -92,37 +106,3 @@ def _from_run(matrix: Matrix, path: Path, name: str) -> EnvironmentSpec:
     except UnavailableError as error:
         raise UserError(f"{path}:{name}: {error}") from None
     return spec
-
-
-class BaseEnvironment:
-    """An installed environment, from which others differ as little as they can."""
-
-    def __init__(self, comparer: EnvironmentComparer, spec: EnvironmentSpec) -> None:
-        pool, (self.record,) = comparer.pool, comparer.install(spec)
-        # A build such as 2.13.0+cpu may have come from anywhere. The index's own then stands in.
-        self.index = Index(pool.matrix.folder)
-        self.lines = installable(self.index, [each.line for each in parse_lock(self.record.lock)])
-        self._tops = top_packages(pool.runners[spec.name].installed.python)
-        self._resolver = Resolver(
-            pool.matrix.folder, pool.device.kind, pool.today, pool.device.card
-        )
-        self.spec = replace(
-            spec,
-            pins=(),
-            requirements=None,
-            project=None,
-            interpreter=None,
-            lock_is_users=spec.user_managed,
-            python=self.record.python,
-            lock=self.lines,
-        )
-
-    def moved(
-        self,
-        spec: EnvironmentSpec,
-        moves: Mapping[str, str | None],
-        as_of: datetime | None = None,
-        second_choice: Sequence[str] = (),
-    ) -> EnvironmentSpec:
-        """`spec` is `self.spec`, with whatever else is to differ. Raises UnavailableError."""
-        return relock_with_changes(self._resolver, spec, self._tops, moves, as_of, second_choice)

@@ -1,0 +1,71 @@
+"""An installed environment, from which others are made that differ as little as they can."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from packaging.version import Version
+
+from maxbatch.culprit.comparer import EnvironmentComparer
+from maxbatch.environments.listing import list_releases
+from maxbatch.environments.locked import parse_lock
+from maxbatch.environments.pytorch import installable, options_for
+from maxbatch.environments.releases import Index
+from maxbatch.environments.relock import relock_with_changes, required_by
+from maxbatch.environments.resolve import SETTLING_TIME, Resolver
+from maxbatch.frameworks import family
+from maxbatch.matrix.specs import EnvironmentSpec
+
+_listed = functools.cache(list_releases)
+
+
+class BaseEnvironment:
+    """`spec` is the same environment as a lock. What makes another raises UnavailableError."""
+
+    def __init__(self, comparer: EnvironmentComparer, spec: EnvironmentSpec) -> None:
+        pool, (self.record,) = comparer.pool, comparer.install(spec)
+        self._index = Index(pool.matrix.folder)
+        # A build such as 2.13.0+cpu may have come from anywhere. The index's own then stands in.
+        self.lines = installable(self._index, [each.line for each in parse_lock(self.record.lock)])
+        self.required_by = required_by(pool.runners[spec.name].installed.python)
+        self.modules = pool.runners[spec.name].installed.inventory.modules
+        self._resolver = Resolver(
+            pool.matrix.folder, pool.device.kind, pool.today, pool.device.card
+        )
+        self.spec = replace(
+            spec,
+            pins=(),
+            requirements=None,
+            project=None,
+            interpreter=None,
+            lock_is_users=spec.user_managed,
+            python=self.record.python,
+            lock=self.lines,
+        )
+
+    def releases(self, package: str) -> dict[Version, datetime | None]:
+        return _listed(package, self._index.folder)
+
+    def moved(
+        self,
+        spec: EnvironmentSpec,
+        moves: Mapping[str, str | None],
+        as_of: datetime | None = None,
+        second_choice: Sequence[str] = (),
+    ) -> EnvironmentSpec:
+        """`spec` is `self.spec`, with whatever else is to differ."""
+        tops = {name for name, others in self.required_by.items() if not others}
+        return relock_with_changes(self._resolver, spec, tops, moves, as_of, second_choice)
+
+    def with_line(self, package: str, line: str, as_of: datetime | None = None) -> EnvironmentSpec:
+        """With the package from that requirement, under whichever name that is published."""
+        return self.moved(self.spec, {**dict.fromkeys(family(package)), package: line}, as_of)
+
+    def with_release(self, package: str, version: str) -> EnvironmentSpec:
+        """What has to follow it is as it was in that release's day."""
+        date, line = self.releases(package).get(Version(version)), f"{package}=={version}"
+        tag = self.record.packages.get(package, "").partition("+")[2]
+        if tag and "+" not in line and options_for(self._index, f"{line}+{tag}") is not None:
+            line += f"+{tag}"  # the same build as this one's
+        return self.with_line(package, line, date and date + SETTLING_TIME)
