@@ -1,9 +1,10 @@
 """An installed environment, from which others are made that differ as little as they can."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from packaging.version import Version
 
@@ -29,7 +30,7 @@ class BaseEnvironment:
         # A build such as 2.13.0+cpu may have come from anywhere. The index's own then stands in.
         self.lines = installable(self._index, [each.line for each in parse_lock(self.record.lock)])
         self.required_by = required_by(pool.runners[spec.name].installed.python)
-        self.modules = pool.runners[spec.name].installed.inventory.modules
+        self.inventory = pool.runners[spec.name].installed.inventory
         self._resolver = Resolver(
             pool.matrix.folder, pool.device.kind, pool.today, pool.device.card
         )
@@ -53,19 +54,25 @@ class BaseEnvironment:
         moves: Mapping[str, str | None],
         as_of: datetime | None = None,
         second_choice: Sequence[str] = (),
+        followers: Collection[str] = (),
     ) -> EnvironmentSpec:
         """`spec` is `self.spec`, with whatever else is to differ."""
         tops = {name for name, others in self.required_by.items() if not others}
-        return relock_with_changes(self._resolver, spec, tops, moves, as_of, second_choice)
+        return relock_with_changes(
+            self._resolver, spec, tops, moves, as_of, second_choice, followers
+        )
 
-    def with_line(self, package: str, line: str, as_of: datetime | None = None) -> EnvironmentSpec:
+    def with_line(self, package: str, line: str, **how: Any) -> EnvironmentSpec:
         """With the package from that requirement, under whichever name that is published."""
-        return self.moved(self.spec, {**dict.fromkeys(family(package)), package: line}, as_of)
+        return self.moved(self.spec, {**dict.fromkeys(family(package)), package: line}, **how)
 
-    def with_release(self, package: str, version: str) -> EnvironmentSpec:
-        """What has to follow it is as it was in that release's day."""
+    def with_release(
+        self, package: str, version: str, followers: Collection[str] = ()
+    ) -> EnvironmentSpec:
+        """What follows it is as it was in that release's day."""
         date, line = self.releases(package).get(Version(version)), f"{package}=={version}"
         tag = self.record.packages.get(package, "").partition("+")[2]
         if tag and "+" not in line and options_for(self._index, f"{line}+{tag}") is not None:
             line += f"+{tag}"  # the same build as this one's
-        return self.with_line(package, line, date and date + SETTLING_TIME)
+        as_of = date and date + SETTLING_TIME
+        return self.with_line(package, line, as_of=as_of, followers=followers)

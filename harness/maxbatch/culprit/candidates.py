@@ -1,15 +1,16 @@
 """The environments that lie between two others. Each is a lock that has resolved."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
 from maxbatch.culprit.base import BaseEnvironment
 from maxbatch.culprit.comparer import EnvironmentComparer
-from maxbatch.culprit.suspects import unit_name
+from maxbatch.culprit.suspects import CUDA_UNITS, listed, unit_name
 from maxbatch.environments.cuda import cudnn_folder
-from maxbatch.environments.locked import LockedPackage
-from maxbatch.frameworks import tf_keras
+from maxbatch.environments.resolve import line_name
+from maxbatch.frameworks import FRAMEWORKS, family, tf_keras
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.differences import differences
 from maxbatch.results.digest import private_digest
@@ -49,8 +50,21 @@ class Candidates:
     def _as_keras_2(self, record: Environment) -> Environment:
         return record.model_copy(update={"packages": record.packages | {"keras": self._keras_2}})
 
-    def release(self, base: EnvironmentSpec, package: str, version: str) -> EnvironmentSpec:
-        return self.named(self.base(base).with_release(package, version), f"{package} {version}")
+    def built_with_framework(self, before: EnvironmentSpec, after: EnvironmentSpec) -> list[str]:
+        """The compiled packages that differ, which a new framework takes along.
+
+        Requirements do not say what they were built against: TensorFlow 2.22 allows NumPy 1.26,
+        and crashes with it.
+        """
+        compiled = self.base(before).inventory.compiled
+        moved = (c for c in self.changes(before, after) if c.after and c.name in compiled)
+        return [each.name for each in moved if unit_name(each) not in (*FRAMEWORKS, *CUDA_UNITS)]
+
+    def release(
+        self, base: EnvironmentSpec, package: str, version: str, followers: Sequence[str] = ()
+    ) -> EnvironmentSpec:
+        spec = self.base(base).with_release(package, version, followers)
+        return self.named(spec, f"{package} {version}")
 
     def stand_in(self, spec: EnvironmentSpec, keras_2: str) -> EnvironmentSpec:
         """The same TensorFlow, running Keras 2 from tf-keras."""
@@ -61,9 +75,16 @@ class Candidates:
         return self.named(base.moved(legacy, {"tf-keras": line}), f"{spec.name} with tf-keras")
 
     def mixture(
-        self, before: EnvironmentSpec, after: EnvironmentSpec, units: Sequence[str]
+        self,
+        before: EnvironmentSpec,
+        after: EnvironmentSpec,
+        units: Sequence[str],
+        followers: Sequence[str] = (),
     ) -> EnvironmentSpec:
-        """`before` with these units as `after` has them. What has to follow, follows them there."""
+        """`before` with these units as `after` has them. What has to follow, follows them there.
+
+        So do the `followers`, if a framework moves.
+        """
         every = self.changes(before, after)
         if (changes := [each for each in every if unit_name(each) in units]) == every:
             return after
@@ -73,10 +94,14 @@ class Candidates:
         for change in changes:
             spec = _applied(spec, change, new.spec)
         if installs:
-            lines = {LockedPackage.parse(line).name: line for line in new.lines}
+            lines = {line_name(line): line for line in new.lines}
             moves = {c.name: lines.get(c.name) for c in changes if c.kind == "package"}
-            spec = old.moved(spec, moves, second_choice=new.lines)
-        return self.named(spec, f"{'+'.join(units)[:60]} {_content(spec)[:4]}")
+            move = functools.partial(old.moved, spec, moves, second_choice=new.lines)
+            spec = move()
+            moved = map(line_name, set(spec.lock or ()) - set(old.lines))
+            if followers and any(family(name)[0] in FRAMEWORKS for name in moved):
+                spec = move(followers=followers)
+        return self.named(spec, f"{listed(units)} {_content(spec)[:4]}")
 
 
 def is_stand_in(spec: EnvironmentSpec) -> bool:

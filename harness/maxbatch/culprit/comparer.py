@@ -161,11 +161,11 @@ class EnvironmentComparer:
                 return Mark(label=label, side="after" if spec == pair.after else "before")
             mark.cell = cell_id(self.model.name, spec.name)
             self._drop_ahead(spec)
-            if not self.pool.record(spec):
-                self.pool.install_all([spec])
-                for each in upcoming:
-                    job = Job("build", functools.partial(_made, each), self._install_ahead)
-                    self.pool.scheduler.submit(job)
+            self.pool.install_all([] if self.pool.record(spec) else [spec])
+            # One that has no runner has had its trial before this run was resumed, or is broken.
+            for each in upcoming if spec.name in self.pool.runners else ():
+                job = Job("build", functools.partial(_made, each), self._install_ahead)
+                self.pool.scheduler.submit(job)
             mark.side = "after" if self._matches_new_side(spec, pair) else "before"
         except UnavailableError as error:
             mark.reason = error.summary

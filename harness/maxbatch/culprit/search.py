@@ -16,6 +16,7 @@ from maxbatch.culprit.halving import Answer, smallest_set
 from maxbatch.culprit.suspects import (
     between_releases,
     likely_first,
+    listed,
     pointed_to,
     suspects,
     unit_name,
@@ -105,16 +106,22 @@ class Search:
         if (key := (whole.before.name, whole.after.name)) not in self._carrying:
             units, takes_all = self._carrying_units(whole)
             self._chosen.update(units)
-            mixed = self._candidates.mixture(whole.before, whole.after, units)
+            mixed = self._mixture(whole, units)
             self._carrying[key] = Step(whole.before, mixed, notes=[TAKES_ALL] * takes_all)
         return self._carrying[key]
+
+    def _mixture(self, whole: ComparedPair, units: Sequence[str]) -> EnvironmentSpec:
+        ends, candidates = (whole.before, whole.after), self._candidates
+        has_framework = FRAMEWORKS.keys() & units_of(whole.differences)
+        followers = candidates.built_with_framework(*ends) if has_framework else ()
+        return candidates.mixture(*ends, units, followers)
 
     def _carrying_units(self, whole: ComparedPair) -> tuple[list[str], bool]:
         """Also whether there are several, and each was shown to be needed."""
         comparer, changes = self._comparer, self._candidates.changes(whole.before, whole.after)
         if len(every := units_of(changes)) == 1:
             return every, False
-        modules = self._candidates.base(whole.after).modules
+        modules = self._candidates.base(whole.after).inventory.modules
         pointed = pointed_to(whole.comparison, comparer.cell(whole.after), modules)
         pieces, ask = likely_first(changes, comparer.imported(), pointed), self._asker(whole)
         units = next((piece for piece in pieces if ask(piece, len(pieces))), None)
@@ -132,9 +139,9 @@ class Search:
 
         def ask(units: Sequence[str], left: int) -> Answer:
             if (key := frozenset(units)) not in answers:
-                label = ", ".join(units)
+                label = listed(units)
                 comparer.say(f"Trying {label}, about {count(left, 'step')} left")
-                make = functools.partial(self._candidates.mixture, whole.before, whole.after, units)
+                make = functools.partial(self._mixture, whole, units)
                 timeline.marks.append(mark := comparer.side_of(label, make, whole))
                 answers[key] = HAS_CHANGE.get(mark.side)
                 comparer.uninstall(None if answers[key] else mark)
@@ -164,19 +171,22 @@ class Search:
         """Over its releases. The other packages are held, or follow where they must."""
         old, new = (Version(Version(str(each)).public) for each in (leader.before, leader.after))
         try:
-            listed = self._base(step).releases(leader.name)
+            releases = self._base(step).releases(leader.name)
         except UnavailableError as error:
             return Step(*step[:2], notes=[f"Its releases could not be tried. {error.summary}"])
         # Between two nightlies, the builds in between are what there is to try.
         pre = self._pre or "nightly" in leader.name
-        inner = [v for v in listed if min(old, new) < v < max(old, new)]
+        inner = [v for v in releases if min(old, new) < v < max(old, new)]
         inner = sorted((v for v in inner if pre or not v.is_prerelease), reverse=old > new)
         # One new major version is the likeliest step.
         majors = [version.major for version in (old, *inner, new)]
         first = majors.index(new.major)
         likely = (first, first - 1) if len(set(majors)) == 2 else ()
         labels = [str(each) for each in (leader.before, *inner, leader.after)]
-        make = functools.partial(self._candidates.release, start_of(step), leader.name)
+        takes_along = unit_name(leader) in FRAMEWORKS and not self._package
+        followers = self._candidates.built_with_framework(*step[:2]) if takes_along else ()
+        release = functools.partial(self._candidates.release, followers=followers)
+        make = functools.partial(release, start_of(step), leader.name)
         row = Row(self._comparer, f"Releases of {family(leader.name)[0]}", labels, step[:2], make)
         return row.halve(step[:2], whole, likely)
 

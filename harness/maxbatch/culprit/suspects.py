@@ -1,19 +1,20 @@
 """Which of two environments' differences may carry a change, and which are the likeliest."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from maxbatch.frameworks import FRAMEWORKS, family
 from maxbatch.matrix.values import is_version
 from maxbatch.profile.growth import LAYERS_OUTPUTS
 from maxbatch.results.format import Cell, Change, Comparison
 
+CUDA_UNITS = "CUDA", "cuDNN"
 _GOES_WITH = {name: each.name for each in FRAMEWORKS.values() for name in each.companions}
 
 
 def unit_name(change: Change) -> str:
     """A unit holds differences that only make sense together, such as the wheels of one CUDA."""
     if change.kind == "cuda" or change.name.startswith("nvidia-"):
-        return "cuDNN" if "cudnn" in change.name else "CUDA"
+        return CUDA_UNITS["cudnn" in change.name]
     if change.kind == "variable":
         return f"${change.name}"
     return _GOES_WITH.get(change.name) or family(change.name)[0]
@@ -21,6 +22,10 @@ def unit_name(change: Change) -> str:
 
 def units_of(changes: Iterable[Change]) -> list[str]:
     return list(dict.fromkeys(map(unit_name, changes)))
+
+
+def listed(units: Sequence[str]) -> str:
+    return ", ".join(units) if len(units) <= 4 else f"{units[0]} and {len(units) - 1} more"
 
 
 def is_used(change: Change, imported: Collection[str]) -> bool:

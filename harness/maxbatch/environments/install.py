@@ -26,6 +26,7 @@ class Inventory:
     files: str
     path: list[str]
     modules: dict[str, list[str]] = field(default_factory=dict)  # the top ones of each package
+    compiled: list[str] = field(default_factory=list)  # the packages that have native code
 
 
 def take_inventory(python: Path) -> Inventory:

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -35,10 +35,12 @@ def relock_with_changes(
     moves: Mapping[str, str | None],
     as_of: datetime | None,
     second_choice: Sequence[str] = (),
+    followers: Collection[str] = (),
 ) -> EnvironmentSpec:
     """`base` has a lock. `moves` gives packages a new requirement, or None to be dropped.
 
-    A package that has to move takes its version in `second_choice`, or else the newest at `as_of`.
+    `followers`, and any that has to move, take their version in `second_choice`, or else the newest
+    at `as_of`.
     """
     lock = base.lock or ()
     # Another TensorFlow brings the CUDA that it was tested with.
@@ -77,7 +79,7 @@ def relock_with_changes(
 
     # A date applies only to what has to move: it could shut out a version that is to be held.
     lines = resolve(lock, None)
-    if forced := {line_name(line) for line in set(lines) - set(lock)} - moves.keys():
+    if forced := {*map(line_name, set(lines) - set(lock)), *followers} - moves.keys():
         held = [line for line in lock if line_name(line) not in forced]
         lines = resolve([*held, *(x for x in second_choice if line_name(x) in forced)], as_of)
     return replace(base, lock=resolver.with_cuda(base, lines) if new_cuda else lines)

@@ -40,11 +40,13 @@ def top_modules(record: bytes) -> List[str]:
 def main() -> None:
     packages: Dict[str, str] = {}
     modules: Dict[str, List[str]] = {}
+    compiled: List[str] = []
     files = hashlib.sha256()
     for folder in sys.path[1:]:
         for name, version, record in distributions(folder):
             packages.setdefault(name, version)  # the first on the path is the one imported
             modules.setdefault(name, top_modules(record))
+            compiled += [name] if b".so," in record else []
             files.update(record)
     answer = {
         "python": platform.python_version(),
@@ -52,6 +54,7 @@ def main() -> None:
         "files": files.hexdigest(),
         "path": sys.path[1:],
         "modules": modules,
+        "compiled": compiled,
     }
     print("\n" + json.dumps(answer))
 
