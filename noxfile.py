@@ -63,6 +63,12 @@ def bisect(session: nox.Session) -> None:
     maxbatch(session, "bisect", *session.posargs)
 
 
+@nox.session(python=False, default=False)
+def recover(session: nox.Session) -> None:
+    """Try ways to get a batch back, and rank those that work."""
+    maxbatch(session, "recover", *session.posargs)
+
+
 def add_environment_session(name: str) -> None:
     def measure(session: nox.Session) -> None:
         maxbatch(session, "sweep", f"--env={name}", *session.posargs)

@@ -14,7 +14,7 @@ import click
 from maxbatch import __version__
 from maxbatch.errors import UserError
 
-COMMANDS = ("sweep", "check", "bisect", "report", "accept", "explain", "env", "doctor")
+COMMANDS = ("sweep", "check", "bisect", "recover", "report", "accept", "explain", "env", "doctor")
 BAD_INPUT = 2
 UNEXPECTED = 4
 INTERRUPTED = 130

@@ -71,7 +71,7 @@ class MatrixChoice(NamedTuple):
 
 
 def measuring_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Those of a sweep and a bisection, which get them as a MatrixChoice and RunOptions."""
+    """Those of each command that measures. It gets them as a MatrixChoice and RunOptions."""
 
     @click.argument("typed", metavar="[MATRIX | MODEL.py]", required=False)
     @click.option("--out", type=Path, metavar="DIR", help="The run's folder. The same one resumes.")

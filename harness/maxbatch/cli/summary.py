@@ -36,11 +36,16 @@ def _verdict(view: ComparisonView, run: Run) -> Text:
     return Text(" ".join(words), _STYLES.get(view.verdict, "yellow"))
 
 
+def make_table(console: Console, *headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD if console.is_terminal else None)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
 def print_summary(console: Console, run: Run, report: Path) -> None:
     findings = Findings(run)
-    table = Table(box=box.SIMPLE_HEAD if console.is_terminal else None)
-    for heading in ("model", "environment", "budget", "result", "verdict"):
-        table.add_column(heading, overflow="fold")
+    table = make_table(console, "model", "environment", "budget", "result", "verdict")
     for cell in run.cells:
         budget = f"{show_bytes(cell.budget_bytes)} {cell.device.upper()}"
         for metric, label in labels.short_answers(cell).items():

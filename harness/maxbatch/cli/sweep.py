@@ -41,11 +41,18 @@ def command(choice: MatrixChoice, options: RunOptions, shard: Shard | None, **gi
         folder = run_sweep(matrix, sweep, progress)
     run = load(folder)
     print_summary(console, run, folder / REPORT)
-    for each in questions(run, folder):
+
+    def suggest(purpose: str, command: str, *words: str) -> None:
+        line = shlex.join(["maxbatch", command, *choice.arguments(matrix), *words])
+        console.print(f"{purpose}: {line}", soft_wrap=True)
+
+    asked = list(questions(run, folder))
+    for each in (each for each in asked if each.metric == "max"):
+        suggest("To get it back", "recover", "--model", each.model, "--env", each.new)
+    for each in asked:
         words = ["--model", each.model, "--from", each.old, "--to", each.new]
         words += ["--metric", each.metric] if each.metric != "max" else []
-        line = shlex.join(["maxbatch", "bisect", *choice.arguments(matrix), *words])
-        console.print(f"To find the cause: {line}", soft_wrap=True)
+        suggest("To find the cause", "bisect", *words)
     return exit_code(console, run, gate=sweep.gate)
 
 

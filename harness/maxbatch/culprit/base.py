@@ -15,7 +15,7 @@ from maxbatch.environments.pytorch import installable, options_for
 from maxbatch.environments.releases import Index
 from maxbatch.environments.relock import relock_with_changes, required_by
 from maxbatch.environments.resolve import SETTLING_TIME, Resolver
-from maxbatch.frameworks import family
+from maxbatch.frameworks import FRAMEWORKS, family, leader_of, tf_keras
 from maxbatch.matrix.specs import EnvironmentSpec
 
 _listed = functools.cache(list_releases)
@@ -45,6 +45,16 @@ class BaseEnvironment:
             lock=self.lines,
         )
 
+    @property
+    def built_with_framework(self) -> list[str]:
+        """The compiled packages, which go along when a framework moves.
+
+        Requirements do not say what they were built against: TensorFlow 2.22 allows NumPy 1.26,
+        and crashes with it.
+        """
+        names = (name for name in self.inventory.compiled if not name.startswith("nvidia-"))
+        return [name for name in names if leader_of(name) not in FRAMEWORKS]
+
     def releases(self, package: str) -> dict[Version, datetime | None]:
         return _listed(package, self._index.folder)
 
@@ -65,6 +75,12 @@ class BaseEnvironment:
     def with_line(self, package: str, line: str, **how: Any) -> EnvironmentSpec:
         """With the package from that requirement, under whichever name that is published."""
         return self.moved(self.spec, {**dict.fromkeys(family(package)), package: line}, **how)
+
+    def with_tf_keras(self) -> EnvironmentSpec:
+        """The same TensorFlow, running Keras 2."""
+        variables = self.spec.variables | tf_keras.VARIABLES
+        spec = replace(self.spec, variables=variables, preludes=(tf_keras.PRELUDE,))
+        return self.moved(spec, {"tf-keras": tf_keras.requirement(self.record.packages)})
 
     def with_release(
         self, package: str, version: str, followers: Collection[str] = ()

@@ -72,6 +72,10 @@ def _record(run: Run, whole: ComparedPair, search: Iterator[Found]) -> None:
     for culprit, pair in found:
         part = share_of_change(pair, whole)
         culprit.share = part if 0 < part < 1 and (len(found) > 1 or part < 0.8) else None
+        if part > 1.2:
+            culprit.notes.append(
+                "That is more than the whole change: another step goes against it."
+            )
     if not found:
         run.notes.append(
             "The ends differ, but no one step could be confirmed: the change is spread over steps "

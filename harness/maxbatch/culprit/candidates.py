@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from maxbatch.culprit.base import BaseEnvironment
 from maxbatch.culprit.comparer import EnvironmentComparer
-from maxbatch.culprit.suspects import CUDA_UNITS, listed, unit_name
+from maxbatch.culprit.suspects import listed, unit_name, units_of
 from maxbatch.environments.cuda import cudnn_folder
 from maxbatch.environments.resolve import line_name
 from maxbatch.frameworks import FRAMEWORKS, family, tf_keras
@@ -50,15 +50,13 @@ class Candidates:
     def _as_keras_2(self, record: Environment) -> Environment:
         return record.model_copy(update={"packages": record.packages | {"keras": self._keras_2}})
 
-    def built_with_framework(self, before: EnvironmentSpec, after: EnvironmentSpec) -> list[str]:
-        """The compiled packages that differ, which a new framework takes along.
-
-        Requirements do not say what they were built against: TensorFlow 2.22 allows NumPy 1.26,
-        and crashes with it.
-        """
-        compiled = self.base(before).inventory.compiled
-        moved = (c for c in self.changes(before, after) if c.after and c.name in compiled)
-        return [each.name for each in moved if unit_name(each) not in (*FRAMEWORKS, *CUDA_UNITS)]
+    def followers(self, before: EnvironmentSpec, after: EnvironmentSpec) -> list[str]:
+        """The packages that go along if a framework moves from one towards the other."""
+        changes = self.changes(before, after)
+        if not FRAMEWORKS.keys() & units_of(changes):
+            return []
+        compiled = self.base(before).built_with_framework
+        return [each.name for each in changes if each.after and each.name in compiled]
 
     def release(
         self, base: EnvironmentSpec, package: str, version: str, followers: Sequence[str] = ()
@@ -67,23 +65,20 @@ class Candidates:
         return self.named(spec, f"{package} {version}")
 
     def stand_in(self, spec: EnvironmentSpec, keras_2: str) -> EnvironmentSpec:
-        """The same TensorFlow, running Keras 2 from tf-keras."""
-        base, self._keras_2 = self.base(spec), keras_2
-        line = tf_keras.requirement(base.record.packages)
-        variables, preludes = spec.variables | tf_keras.VARIABLES, (tf_keras.PRELUDE,)
-        legacy = replace(base.spec, variables=variables, preludes=preludes)
-        return self.named(base.moved(legacy, {"tf-keras": line}), f"{spec.name} with tf-keras")
+        self._keras_2 = keras_2
+        return self.named(self.base(spec).with_tf_keras(), f"{spec.name} with tf-keras")
 
     def mixture(
         self,
         before: EnvironmentSpec,
         after: EnvironmentSpec,
         units: Sequence[str],
-        followers: Sequence[str] = (),
+        *,
+        is_least: bool = False,
     ) -> EnvironmentSpec:
         """`before` with these units as `after` has them. What has to follow, follows them there.
 
-        So do the `followers`, if a framework moves.
+        So do a framework's `followers`, unless it `is_least`.
         """
         every = self.changes(before, after)
         if (changes := [each for each in every if unit_name(each) in units]) == every:
@@ -99,9 +94,9 @@ class Candidates:
             move = functools.partial(old.moved, spec, moves, second_choice=new.lines)
             spec = move()
             moved = map(line_name, set(spec.lock or ()) - set(old.lines))
-            if followers and any(family(name)[0] in FRAMEWORKS for name in moved):
-                spec = move(followers=followers)
-        return self.named(spec, f"{listed(units)} {_content(spec)[:4]}")
+            if not is_least and any(family(name)[0] in FRAMEWORKS for name in moved):
+                spec = move(followers=self.followers(before, after))
+        return self.named(spec, f"{before.name} with {listed(units)} of {after.name}")
 
 
 def is_stand_in(spec: EnvironmentSpec) -> bool:

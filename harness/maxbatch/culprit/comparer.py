@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from maxbatch.engine.engine import Engine
 from maxbatch.engine.group_run import Request
 from maxbatch.engine.scheduler import Job
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, ModelSpec, cell_id
+from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, ModelSpec
 from maxbatch.metrics import METRICS
+from maxbatch.metrics.base import Metric
 from maxbatch.metrics.need.estimate import need_at
 from maxbatch.metrics.need.verdict import shift
 from maxbatch.publish.scan import safe_to_show
@@ -70,8 +71,11 @@ class EnvironmentComparer:
         self._ahead: set[str] = set()  # environments that were started in case they come next
         self._scales: dict[tuple[str, str], Scale | None] = {}
 
+    def _id(self, spec: EnvironmentSpec) -> str:
+        return CellSpec(spec, self.model).id
+
     def cell(self, spec: EnvironmentSpec) -> Cell:
-        return self.engine.cells[cell_id(self.model.name, spec.name)]
+        return self.engine.cells[self._id(spec)]
 
     def imported(self) -> set[str]:
         """The packages that the model has imported anywhere. Empty where that is not known."""
@@ -94,19 +98,32 @@ class EnvironmentComparer:
         if mark and mark.cell:
             self.pool.release(self.engine.cells[mark.cell].environment)
 
+    def measure(
+        self,
+        specs: Sequence[EnvironmentSpec],
+        metrics: Sequence[Metric] = (),
+        expected: Mapping[str, Cell] | None = None,
+    ) -> list[Comparison]:
+        """Each against the first, by the rules of a sweep unless other `metrics` are given."""
+        cells = [CellSpec(spec, self.model) for spec in specs]
+        pairs = [(cells[0].id, cell.id) for cell in cells[1:]]
+        request = Request(cells, pairs, metrics or list(METRICS.values()), expected=expected or {})
+        comparisons = self.engine.compare(request)
+        # What the first environments were measured with, every later one is.
+        self.engine.meters.asked = self.cell(specs[0]).meter
+        return comparisons
+
+    def try_each(self, specs: Iterable[EnvironmentSpec], one: OneTrial) -> None:
+        self.engine.compare(Request([CellSpec(spec, self.model) for spec in specs], [], [one]))
+
     def compare(
         self, before: EnvironmentSpec, after: EnvironmentSpec, like: ComparedPair | None = None
     ) -> ComparedPair:
-        """By the rules of a sweep. These two are expected to resemble the ends of `like`."""
+        """These two are expected to resemble the ends of `like`."""
         self._drop_ahead(before, after)
-        cells = CellSpec(before, self.model), CellSpec(after, self.model)
-        ids = cells[0].id, cells[1].id
-        hints = zip(ids, (like.before, like.after), strict=True) if like else ()
-        expected = {name: self.cell(end).model_copy() for name, end in hints}
-        request = Request(cells, [ids], list(METRICS.values()), expected=expected)
-        (comparison,) = self.engine.compare(request)
-        # What the ends were measured with, every version between them is.
-        self.engine.meters.asked = self.cell(before).meter
+        hints = zip((before, after), (like.before, like.after), strict=True) if like else ()
+        expected = {self._id(spec): self.cell(end).model_copy() for spec, end in hints}
+        (comparison,) = self.measure([before, after], expected=expected)
         if size := getattr(getattr(self.cell(before), self.metric.name), "size", None):
             self.model = replace(self.model, size=size)
         records = self.pool.records[before.name], self.pool.records[after.name]
@@ -159,7 +176,7 @@ class EnvironmentComparer:
         try:
             if (spec := make()) in (pair.before, pair.after):
                 return Mark(label=label, side="after" if spec == pair.after else "before")
-            mark.cell = cell_id(self.model.name, spec.name)
+            mark.cell = self._id(spec)
             self._drop_ahead(spec)
             self.pool.install_all([] if self.pool.record(spec) else [spec])
             # One that has no runner has had its trial before this run was resumed, or is broken.
@@ -198,7 +215,7 @@ class EnvironmentComparer:
 
     def _level(self, spec: EnvironmentSpec, scale: Scale, pair: ComparedPair) -> float:
         """The logarithm of its need at the scale's size, or of the budget if it runs out."""
-        known = self.engine.cells.get(cell_id(self.model.name, spec.name))
+        known = self.engine.cells.get(self._id(spec))
         if not (known and known.need):
             self._one_trial(spec, scale.profile, pair)
         cell = self.cell(spec)
@@ -221,7 +238,7 @@ class EnvironmentComparer:
         return share_of_change(part, pair) >= 0.5
 
     def _one_trial(self, spec: EnvironmentSpec, one: OneTrial, pair: ComparedPair) -> Trial:
-        self.engine.compare(Request([CellSpec(spec, self.model)], [], [one]))
+        self.try_each([spec], one)
         return self.answer(spec, one, pair.before)
 
     def answer(self, spec: EnvironmentSpec, one: OneTrial, like: EnvironmentSpec) -> Trial:

@@ -104,19 +104,13 @@ class Search:
     def _set(self, whole: ComparedPair) -> Step:
         """From the old end to the same with the fewest differences that carry the change."""
         if (key := (whole.before.name, whole.after.name)) not in self._carrying:
-            units, takes_all = self._carrying_units(whole)
+            units, takes_all = self.carrying_units(whole)
             self._chosen.update(units)
-            mixed = self._mixture(whole, units)
+            mixed = self._candidates.mixture(whole.before, whole.after, units)
             self._carrying[key] = Step(whole.before, mixed, notes=[TAKES_ALL] * takes_all)
         return self._carrying[key]
 
-    def _mixture(self, whole: ComparedPair, units: Sequence[str]) -> EnvironmentSpec:
-        ends, candidates = (whole.before, whole.after), self._candidates
-        has_framework = FRAMEWORKS.keys() & units_of(whole.differences)
-        followers = candidates.built_with_framework(*ends) if has_framework else ()
-        return candidates.mixture(*ends, units, followers)
-
-    def _carrying_units(self, whole: ComparedPair) -> tuple[list[str], bool]:
+    def carrying_units(self, whole: ComparedPair) -> tuple[list[str], bool]:
         """Also whether there are several, and each was shown to be needed."""
         comparer, changes = self._comparer, self._candidates.changes(whole.before, whole.after)
         if len(every := units_of(changes)) == 1:
@@ -141,7 +135,7 @@ class Search:
             if (key := frozenset(units)) not in answers:
                 label = listed(units)
                 comparer.say(f"Trying {label}, about {count(left, 'step')} left")
-                make = functools.partial(self._mixture, whole, units)
+                make = functools.partial(self._candidates.mixture, whole.before, whole.after, units)
                 timeline.marks.append(mark := comparer.side_of(label, make, whole))
                 answers[key] = HAS_CHANGE.get(mark.side)
                 comparer.uninstall(None if answers[key] else mark)
@@ -184,7 +178,7 @@ class Search:
         likely = (first, first - 1) if len(set(majors)) == 2 else ()
         labels = [str(each) for each in (leader.before, *inner, leader.after)]
         takes_along = unit_name(leader) in FRAMEWORKS and not self._package
-        followers = self._candidates.built_with_framework(*step[:2]) if takes_along else ()
+        followers = self._candidates.followers(*step[:2]) if takes_along else ()
         release = functools.partial(self._candidates.release, followers=followers)
         make = functools.partial(release, start_of(step), leader.name)
         row = Row(self._comparer, f"Releases of {family(leader.name)[0]}", labels, step[:2], make)
@@ -212,7 +206,7 @@ class Search:
 
         def mixed(some: Sequence[str]) -> EnvironmentSpec:
             try:
-                return self._candidates.mixture(step.before, step.after, some)
+                return self._candidates.mixture(step.before, step.after, some, is_least=True)
             except UnavailableError:
                 return step.after
 

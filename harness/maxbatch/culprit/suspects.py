@@ -2,22 +2,17 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from maxbatch.frameworks import FRAMEWORKS, family
+from maxbatch.frameworks import FRAMEWORKS, family, leader_of
 from maxbatch.matrix.values import is_version
 from maxbatch.profile.growth import LAYERS_OUTPUTS
 from maxbatch.results.format import Cell, Change, Comparison
-
-CUDA_UNITS = "CUDA", "cuDNN"
-_GOES_WITH = {name: each.name for each in FRAMEWORKS.values() for name in each.companions}
 
 
 def unit_name(change: Change) -> str:
     """A unit holds differences that only make sense together, such as the wheels of one CUDA."""
     if change.kind == "cuda" or change.name.startswith("nvidia-"):
-        return CUDA_UNITS["cudnn" in change.name]
-    if change.kind == "variable":
-        return f"${change.name}"
-    return _GOES_WITH.get(change.name) or family(change.name)[0]
+        return "cuDNN" if "cudnn" in change.name else "CUDA"
+    return f"${change.name}" if change.kind == "variable" else leader_of(change.name)
 
 
 def units_of(changes: Iterable[Change]) -> list[str]:
@@ -44,8 +39,9 @@ def suspects(
         return unit_name(change) in chosen or bool(has_moved and is_used(change, imported))
 
     found = list(filter(is_suspect, changes))
-    leaders = units_of(change for change in found if change.name not in _GOES_WITH)
-    return [c for c in found if c.name not in _GOES_WITH or unit_name(c) not in leaders] or changes
+    companions = [each for each in found if leader_of(each.name) != family(each.name)[0]]
+    leaders = units_of(each for each in found if each not in companions)
+    return [c for c in found if c not in companions or unit_name(c) not in leaders] or changes
 
 
 def between_releases(changes: Iterable[Change]) -> list[Change]:

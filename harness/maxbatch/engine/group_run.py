@@ -144,7 +144,8 @@ class GroupRun:
             place.has_cpu_pool = isinstance(meter, CpuAllocator)
             place.can_record = not model.command and framework.can_record(packages)
         cell, baseline = place.cell, request.baselines.get(spec.id)
-        place.spec, place.model, cell.measure = spec, model, list(model.measure)
+        place.spec, place.model = spec, model
+        cell.measure, cell.require = list(model.measure), model.require
         place.can_run = is_chosen and not (check and check.reason)
         place.becomes_baseline = spec.id in request.new_baselines
         place.like = baseline.cell if baseline else request.expected.get(spec.id)

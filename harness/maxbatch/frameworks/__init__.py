@@ -16,5 +16,11 @@ def family(package: str) -> tuple[str, ...]:
     return next((names for names in _FAMILIES if package in names), (package,))
 
 
+def leader_of(package: str) -> str:
+    """The framework that it is released with, or else its own everyday name."""
+    leaders = (name for name, each in FRAMEWORKS.items() if package in each.companions)
+    return next(leaders, family(package)[0])
+
+
 def framework_named(name: str | None) -> Framework:
     return FRAMEWORKS.get(name or "", Framework())

@@ -43,6 +43,12 @@ def _changes(before: Sequence[Trial], after: Sequence[Trial]) -> list[float]:
     ]
 
 
+def timed_change(before: Cell, after: Cell) -> float | None:
+    """The median over their rounds, however few."""
+    changes = _changes(_timed(before, after), _timed(after, before))
+    return float(stats(changes).median) if changes else None
+
+
 def judge_rounds(changes: Sequence[float], threshold: float) -> Finding:
     """Each change is between two neighbouring processes, so the machine's drift cancels."""
     if len(changes) < ROUNDS:
@@ -63,7 +69,7 @@ def judge_rounds(changes: Sequence[float], threshold: float) -> Finding:
     return Finding(Verdict.INCONCLUSIVE, found.median, reason=reason)
 
 
-def _round(before: Subject, after: Subject, threshold: float) -> list[Order]:
+def _round(before: Subject, after: Subject, threshold: float, least: int, most: int) -> list[Order]:
     """Each round starts with the other side, so that neither always follows the other."""
     old, new = before.cell, after.cell
     sides = _timed(old, new), _timed(new, old)
@@ -73,7 +79,7 @@ def _round(before: Subject, after: Subject, threshold: float) -> list[Order]:
         return []
     done = min(map(len, sides))
     undecided = judge_rounds(_changes(*sides), threshold).verdict is Verdict.INCONCLUSIVE
-    if not (done % ROUNDS or (undecided and done < MOST_ROUNDS)):
+    if not (done % least or (undecided and done < most)):
         return []
     orders = [
         (side, Attempt(new.time.size, "time", done + 1, partner=other.measurement_id))
@@ -85,17 +91,18 @@ def _round(before: Subject, after: Subject, threshold: float) -> list[Order]:
 
 class StepTime(Metric):
     name, loop, runs_alone, axis = "time", "time_steps", True, (", ms", 1000)
+    rounds, most_rounds = ROUNDS, MOST_ROUNDS
 
     def comparing_trials(self, group: Group) -> list[Order]:
         if any(subject.running for subject in group.subjects):
             return []
         for before, after in group.pairs:
-            if orders := _round(before, after, group.threshold):
+            if orders := _round(before, after, group.threshold, self.rounds, self.most_rounds):
                 return orders
         for subject in group.subjects:
             time, trials = subject.cell.time, _all_timed(subject.cell)
             can_run = subject.can_run and not subject.is_stored
-            if time and can_run and len(trials) < ROUNDS and not _failure(trials):
+            if time and can_run and len(trials) < self.rounds and not _failure(trials):
                 return [(subject, Attempt(time.size, "time", len(trials) + 1))]
         return []
 
@@ -110,7 +117,7 @@ class StepTime(Metric):
             found = stats(seconds for trial in trials for seconds in trial.step_seconds)
             timing.median, timing.q1, timing.q3 = found.median, found.q1, found.q3
             timing.processes = len(trials)
-        is_over = failure or len(trials) >= ROUNDS
+        is_over = failure or len(trials) >= self.rounds
         return {"time": timing} | (
             base.unsearched_status(subject, timing.reason) if is_over else {}
         )

@@ -54,6 +54,8 @@ def narrow(run: Run, wanted: str) -> Run:
             "environments": {side.cell.environment_key: side.environment for side in sides},
             "planned": [],
             "gaps": [],
+            "recovery": None,
+            "remedies": [],
             "comparisons": [one.comparison],
             "scripts": [one.script] if one.script else [],
             "culprits": [each for each in run.culprits if each.model == one.after.model],

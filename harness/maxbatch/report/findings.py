@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from maxbatch.metrics import METRICS
-from maxbatch.report import culprits, growth_text, labels
+from maxbatch.report import culprits, growth_text, labels, remedies
 from maxbatch.results.format import Cell, Comparison, Run, Script, Status, Verdict
 from maxbatch.units import count, show_bytes
 
@@ -155,6 +155,8 @@ class Findings:
 def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonView]) -> str:
     if run.culprits:
         return culprits.sentence(run.culprits[0], run)
+    if run.recovery and run.finished:
+        return remedies.headline(run)
     if changes and (lead := changes[0]).is_main:
         return f"{'No new regression. Still: ' if lead.known_label else ''}{lead.sentence}"
     if gaps := [gap.reason for gap in run.gaps if not gap.accepted]:

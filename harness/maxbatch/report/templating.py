@@ -8,7 +8,7 @@ import jinja2
 
 from maxbatch import paths
 from maxbatch.metrics import METRICS
-from maxbatch.report import culprits, growth_text, labels, oom_text
+from maxbatch.report import culprits, growth_text, labels, oom_text, remedies
 from maxbatch.units import count, show_bytes
 
 _MARKUP = re.compile(
@@ -55,7 +55,7 @@ def _environment(suffix: str) -> jinja2.Environment:
         "sentence": lambda text: f"{text[:1].upper()}{text[1:].removesuffix('.')}.",
         "fenced": fenced,
     }
-    jinja.globals.update(labels=labels, oom_text=oom_text, culprits=culprits)
+    jinja.globals.update(labels=labels, oom_text=oom_text, culprits=culprits, remedies=remedies)
     jinja.globals.update(count=count, growth_text=growth_text, metrics=METRICS)
     return jinja
 

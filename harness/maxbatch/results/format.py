@@ -24,6 +24,7 @@ MetricName = Literal["max", "need", "leak", "time"]
 LeakVerdict = Literal["leak", "none", "inconclusive"]
 Purpose = Literal["profile", "search", "witness", MetricName]
 Role = Literal["weights", "optimizer", "activations", "gradients", "workspace", "data"]
+Numbers = Literal["same", "rounding", "changes"]  # what may become of those that training computes
 GrowthKind = Literal["new", "larger", "held_longer"]
 
 
@@ -452,6 +453,31 @@ class Timeline(Record):
     marks: list[Mark]
 
 
+class Remedy(Record):
+    name: str
+    how: str  # the lines to type
+    max: int
+    change: float | None = None
+    step_change: float | None = None
+    recovers: bool
+    numbers: Numbers
+    summary: str
+    cell: str
+
+
+class Tried(Record):
+    """A remedy that was no help."""
+
+    name: str
+    reason: str
+
+
+class Recovery(Record):
+    cell: str
+    target: int
+    tried: list[Tried] = []
+
+
 class Script(Record):
     """A standalone reproduction, as it ran."""
 
@@ -509,6 +535,8 @@ class Run(Record):
     gaps: list[Gap] = []
     culprits: list[Culprit] = []
     timelines: list[Timeline] = []
+    recovery: Recovery | None = None
+    remedies: list[Remedy] = []
     scripts: list[Script] = []
     shard: tuple[int, int] | None = None
     layout: str = ""
@@ -530,6 +558,11 @@ class Run(Record):
         for side in (side for each in self.comparisons for side in (each.before, each.after)):
             if (side.run, side.cell) not in cells:
                 raise ValueError(f"it compares {side.cell}, and lacks that cell")
+        for name in [x.cell for x in self.remedies] + (
+            [self.recovery.cell] if self.recovery else []
+        ):
+            if (self.id, name) not in cells:
+                raise ValueError(f"its remedies name {name}, and it lacks that cell")
         return self
 
     def rename(self, name: str) -> None:

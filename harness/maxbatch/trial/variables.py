@@ -17,7 +17,7 @@ from maxbatch.units import GIB
 # Each seed takes an import of its own, from which its trials are forked.
 HASH_SEEDS = 3
 _INHERITED = ("HOME", "USER", "LOGNAME", "PATH")
-_SEPARATORS = {"XLA_FLAGS": " ", "TF_XLA_FLAGS": " ", "TF_CPP_VMODULE": ","}
+SEPARATORS = {"XLA_FLAGS": " ", "TF_XLA_FLAGS": " ", "TF_CPP_VMODULE": ","}
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -47,8 +47,8 @@ def merged(*layers: Mapping[str, str]) -> dict[str, str]:
     """The last value counts, but for the variables that are lists."""
     variables: dict[str, str] = {}
     for name, value in (each for layer in layers for each in layer.items()):
-        is_added = name in _SEPARATORS and name in variables
-        variables[name] = variables[name] + _SEPARATORS[name] + value if is_added else value
+        is_added = name in SEPARATORS and name in variables
+        variables[name] = variables[name] + SEPARATORS[name] + value if is_added else value
     return variables
 
 
