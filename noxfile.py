@@ -152,6 +152,13 @@ def scripts(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def remedies(session: nox.Session) -> None:
+    """Try the catalogue of remedies on TensorFlow, PyTorch and the simulated driver."""
+    install(session, "tests")
+    session.run("pytest", "tests/long/test_remedies.py", "-v", "-rP", *session.posargs)
+
+
+@nox.session(default=False)
 def workflow(session: nox.Session) -> None:
     """Lint the workflows, and run the action's and the nightly's commands on a CPU."""
     install(session, "tests")

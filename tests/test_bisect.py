@@ -105,7 +105,8 @@ def test_a_release_is_found_by_one_trial_a_version_and_little_is_left(work, inde
         "regression",
         [],
     )
-    assert len(results.cell("m@lib 1.6.0")["trials"]) == 1
+    assert [trial["purpose"] for trial in results.cell("m@lib 1.6.0")["trials"]] == ["profile"]
+    assert work.output.index("lib 1.6.0: building") < work.output.index("trying 1.6.0")
     assert (len(results["environments"]), len(cached(work))) == (5, 1)
     assert "about 3 steps left" in work.output
     assert 'class="timeline"' in work.report()
@@ -209,10 +210,21 @@ def test_of_several_differences_one_is_the_culprit_and_the_sweep_says_how(work, 
         "{old: {packages: {lib: 1.0.0, aside: 1.0.0}}, "
         "new: {packages: {lib: 1.3.0, aside: 1.1.0}, env: {A: 1}}}",
     )
+    index.caching = "max-age=365000000, immutable"  # as PyPI's wheels are
     said = work.run("sweep", "m.yaml", "--out", "swept")
     work.run(*shlex.split(re.search("To find the cause: maxbatch (.*)", said)[1]), "--out", "out")
-    assert changes(work.results()) == [[("lib", "1.1.0", "1.2.0")]]
-    assert work.results()["culprits"][0]["moved"] == []
+    results, swept = work.results(), work.results("swept")
+    assert changes(results) == [[("lib", "1.1.0", "1.2.0")]]
+    assert results["culprits"][0]["moved"] == []
+    assert [results.cell(end)["trials"] for end in ("m@old", "m@new")] == [
+        cell["trials"] for cell in swept["cells"]
+    ]
+    # It was never imported.
+    moved = [
+        name for name, x in results["environments"].items() if x["packages"]["aside"] > "1.0.0"
+    ]
+    assert moved == ["new"]
+    assert max(map(index.downloads.count, index.downloads)) <= 2  # to resolve, and to install
 
 
 def test_packages_that_cannot_be_separated_move_together(work, index):
@@ -225,6 +237,16 @@ def test_packages_that_cannot_be_separated_move_together(work, index):
     results = bisect(work, "--from", "old", "--to", "new")
     assert changes(results) == [[("core", "1.0.0", "1.1.0"), ("lib", "1.0.0", "1.1.0")]]
     assert "cannot be separated" in work.output
+
+
+def test_a_follower_is_parted_from_the_release_that_forced_it(work, index):
+    publish(index, [5, 5, 10, 10], "core")
+    for minor in range(4):
+        needs = [f"core>=1.{minor}"]
+        index.publish(
+            "lib", f"1.{minor}.0", f"2024-01-{minor + 1:02}", "from core import MIB", needs
+        )
+    assert changes(releases(work, "1.0.0", "1.3.0")) == [[("core", "1.1.0", "1.2.0")]]
 
 
 def test_a_variable_is_found_and_an_interrupted_bisection_resumes(work):

@@ -36,8 +36,10 @@ class Index(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/simple"
         self.wheels = {}
         self.listings = {}
+        self.downloads = []
         self.login = None
         self.down = False
+        self.caching = "no-store"  # of wheels
 
     def publish(self, name, version, day, *contents, yanked=False, **options):
         file, content = make_wheel(name, version, *contents, **options)
@@ -57,7 +59,8 @@ class Handler(BaseHTTPRequestHandler):
         elif login and self.headers["Authorization"] != login:
             self.send_error(401)
         elif kind == "files":
-            self.answer(index.wheels[name], "application/octet-stream")
+            index.downloads += [name] * (self.command == "GET")
+            self.answer(index.wheels[name], "application/octet-stream", index.caching)
         elif name in index.listings:
             listing = {"meta": {"api-version": "1.1"}, "name": name, "files": index.listings[name]}
             self.answer(json.dumps(listing).encode(), "application/vnd.pypi.simple.v1+json")
@@ -66,11 +69,11 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def answer(self, body, kind):
+    def answer(self, body, kind, caching="no-store"):
         self.send_response(200)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("Cache-Control", "no-store")
+        self.send_header("Cache-Control", caching)
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)

@@ -82,13 +82,11 @@ class BaseEnvironment:
         spec = replace(self.spec, variables=variables, preludes=(tf_keras.PRELUDE,))
         return self.moved(spec, {"tf-keras": tf_keras.requirement(self.record.packages)})
 
-    def with_release(
-        self, package: str, version: str, followers: Collection[str] = ()
-    ) -> EnvironmentSpec:
+    def with_release(self, package: str, version: str, **how: Sequence[str]) -> EnvironmentSpec:
         """What follows it is as it was in that release's day."""
         date, line = self.releases(package).get(Version(version)), f"{package}=={version}"
         tag = self.record.packages.get(package, "").partition("+")[2]
         if tag and "+" not in line and options_for(self._index, f"{line}+{tag}") is not None:
             line += f"+{tag}"  # the same build as this one's
         as_of = date and date + SETTLING_TIME
-        return self.with_line(package, line, as_of=as_of, followers=followers)
+        return self.with_line(package, line, as_of=as_of, **how)

@@ -59,9 +59,9 @@ class Candidates:
         return [each.name for each in changes if each.after and each.name in compiled]
 
     def release(
-        self, base: EnvironmentSpec, package: str, version: str, followers: Sequence[str] = ()
+        self, base: EnvironmentSpec, package: str, version: str, **how: Sequence[str]
     ) -> EnvironmentSpec:
-        spec = self.base(base).with_release(package, version, followers)
+        spec = self.base(base).with_release(package, version, **how)
         return self.named(spec, f"{package} {version}")
 
     def stand_in(self, spec: EnvironmentSpec, keras_2: str) -> EnvironmentSpec:

@@ -91,7 +91,7 @@ class Search:
             step = self._part(step, whole)
         skipped: dict[str, Sequence[str]] = {}
         while leader := self._leader(step, skipped):
-            walked = self._walk(step, leader, whole)
+            walked = self._walk(step, leader, whole, is_first=not skipped)
             skipped[unit_name(leader)] = walked.skipped
             step = step._replace(before=walked.before, after=walked.after)
             step = self._part(step._replace(notes=[*step.notes, *walked.notes]), whole)
@@ -107,7 +107,10 @@ class Search:
             units, takes_all = self.carrying_units(whole)
             self._chosen.update(units)
             mixed = self._candidates.mixture(whole.before, whole.after, units)
-            self._carrying[key] = Step(whole.before, mixed, notes=[TAKES_ALL] * takes_all)
+            step = Step(whole.before, mixed)
+            # Otherwise it may be one package that only all of them pull along.
+            takes_all &= len(units_of(self._suspects(step))) == len(units)
+            self._carrying[key] = step._replace(notes=[TAKES_ALL] * takes_all)
         return self._carrying[key]
 
     def carrying_units(self, whole: ComparedPair) -> tuple[list[str], bool]:
@@ -161,8 +164,11 @@ class Search:
     def _base(self, step: Step) -> BaseEnvironment:
         return self._candidates.base(start_of(step))
 
-    def _walk(self, step: Step, leader: Change, whole: ComparedPair) -> Step:
-        """Over its releases. The other packages are held, or follow where they must."""
+    def _walk(self, step: Step, leader: Change, whole: ComparedPair, *, is_first: bool) -> Step:
+        """Over its releases. The other packages are held, or follow where they must.
+
+        They follow the first leader as they did in its day, and a later one only within the step.
+        """
         old, new = (Version(Version(str(each)).public) for each in (leader.before, leader.after))
         try:
             releases = self._base(step).releases(leader.name)
@@ -177,10 +183,14 @@ class Search:
         first = majors.index(new.major)
         likely = (first, first - 1) if len(set(majors)) == 2 else ()
         labels = [str(each) for each in (leader.before, *inner, leader.after)]
-        takes_along = unit_name(leader) in FRAMEWORKS and not self._package
-        followers = self._candidates.followers(*step[:2]) if takes_along else ()
-        release = functools.partial(self._candidates.release, followers=followers)
-        make = functools.partial(release, start_of(step), leader.name)
+        takes_along = is_first and unit_name(leader) in FRAMEWORKS and not self._package
+        make = functools.partial(
+            self._candidates.release,
+            start_of(step),
+            leader.name,
+            followers=self._candidates.followers(*step[:2]) if takes_along else (),
+            second_choice=() if is_first else self._candidates.base(step.after).lines,
+        )
         row = Row(self._comparer, f"Releases of {family(leader.name)[0]}", labels, step[:2], make)
         return row.halve(step[:2], whole, likely)
 

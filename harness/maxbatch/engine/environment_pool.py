@@ -127,7 +127,7 @@ class EnvironmentPool:
             if _contents(self.expected.get(spec.name, record)) != _contents(record):
                 record.problem = "Its packages are no longer as they were."
         self.records[spec.name] = record
-        for note in record.notes:
+        for note in () if self.is_temporary else record.notes:  # the ends have said them
             self.progress.say(f"{spec.name}: {note}")
         ready = f"ready: Python {record.python}, {len(record.packages)} packages"
         state = f"unavailable: {record.problem}" if record.problem else ready

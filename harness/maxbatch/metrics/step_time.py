@@ -160,7 +160,7 @@ class StepTime(Metric):
         text = (
             f"{'a run' if cell.command else 'a step'} at {cell.search} {time.size} takes "
             f"{self.label(cell)} (quartiles {show_duration(time.q1)} to {show_duration(time.q3)}, "
-            f"in {time.processes} processes)"
+            f"in {time.processes} process{'es' * (time.processes > 1)})"
         )
         batch = time.size if cell.search == "batch" else cell.params.get("batch")
         if batch and not cell.command:  # a command runs an unknown number of steps

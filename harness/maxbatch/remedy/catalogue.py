@@ -54,12 +54,12 @@ def _profile_facts(cell: Cell) -> set[str]:
     def takes_much(role: str) -> bool:
         return sum(part.at(size) for part in parts if part.role == role) >= least
 
-    profiles = [trial.profile for trial in cell.trials if trial.profile]
-    # In a graph, an op's name has its scopes.
-    layers = [site for each in profiles for site in each.recorded.sites if site.layer]
+    recorded = [trial.profile.recorded for trial in cell.trials if trial.profile]
+    sites = {r.sites[b.site] for r in recorded for b in r.blocks if b.start > r.steps[-1]}
     has_gradients = any(part.role == "gradients" for part in cell.use.in_step)
     holds = {
-        "eager layers": any(site.op == site.name and not site.phase for site in layers),
+        # In a graph, an op's name has its scopes too.
+        "eager layers": any(s.layer and s.op == s.name and not s.phase for s in sites),
         "activations kept for gradients": has_gradients and takes_much("activations"),
         "workspace at the peak": takes_much("workspace"),
         "fragments": (cell.first_oom or size) < FRAGMENTED * size,

@@ -35,7 +35,8 @@ def other_releases(
     if known := [each for each in between_releases(blamed) if each.name in installed]:
         for each in known:
             name = installed[each.name]
-            others[name] = partial(base.with_release, name, str(each.before), _along(base, name))
+            along = _along(base, name)
+            others[name] = partial(base.with_release, name, str(each.before), followers=along)
     elif loss:
         units, _ = Search(comparer, candidates).carrying_units(loss)
         comparer.run.timelines.clear()
