@@ -212,6 +212,7 @@ def test_of_several_differences_one_is_the_culprit_and_the_sweep_says_how(work, 
     )
     index.caching = "max-age=365000000, immutable"  # as PyPI's wheels are
     said = work.run("sweep", "m.yaml", "--out", "swept")
+    had, index.downloads = set(index.downloads), []
     work.run(*shlex.split(re.search("To find the cause: maxbatch (.*)", said)[1]), "--out", "out")
     results, swept = work.results(), work.results("swept")
     assert changes(results) == [[("lib", "1.1.0", "1.2.0")]]
@@ -224,7 +225,9 @@ def test_of_several_differences_one_is_the_culprit_and_the_sweep_says_how(work, 
         name for name, x in results["environments"].items() if x["packages"]["aside"] > "1.0.0"
     ]
     assert moved == ["new"]
-    assert max(map(index.downloads.count, index.downloads)) <= 2  # to resolve, and to install
+    assert not had & set(index.downloads)
+    # This index has no way to give a wheel's requirements alone, so resolving fetches it too.
+    assert max(map(index.downloads.count, index.downloads)) <= 2
 
 
 def test_packages_that_cannot_be_separated_move_together(work, index):
@@ -240,12 +243,10 @@ def test_packages_that_cannot_be_separated_move_together(work, index):
 
 
 def test_a_follower_is_parted_from_the_release_that_forced_it(work, index):
-    publish(index, [5, 5, 10, 10], "core")
-    for minor in range(4):
-        needs = [f"core>=1.{minor}"]
-        index.publish(
-            "lib", f"1.{minor}.0", f"2024-01-{minor + 1:02}", "from core import MIB", needs
-        )
+    for minor, mib in enumerate([5, 5, 10, 10]):
+        version, day = f"1.{minor}.0", f"2024-0{minor + 1}-01"
+        index.publish("core", version, day, f"MIB = {mib}")
+        index.publish("lib", version, day, "from core import MIB", [f"core>={version}"])
     assert changes(releases(work, "1.0.0", "1.3.0")) == [[("core", "1.1.0", "1.2.0")]]
 
 

@@ -23,23 +23,21 @@ def recover(work, *arguments, code=0):
 
 
 def test_the_printed_command_finds_both_releases_and_resumes(work, index):
-    publish(index, [5, 10, 4])
+    publish(index, [5, 10, "MIB = 3.5"])
     publish(index, ["", ""], "aside")
-    matrix(
-        work,
-        "{old: {packages: {lib: 1.0.0, aside: 1.0.0}}, new: {packages: {lib: 1.1.0, aside: 1.1.0}}}",
-    )
+    old, new = (f"{{packages: {{lib: {each}, aside: {each}}}}}" for each in ("1.0.0", "1.1.0"))
+    matrix(work, f"{{old: {old}, new: {new}}}")
     said = work.run("sweep", "m.yaml", "--out", "swept")
     command = [*shlex.split(re.search("To get it back: maxbatch (.*)", said)[1]), "--out", "out"]
     said, results = work.run(*command), work.results()
     assert results["recovery"]["target"] == work.results("swept").cell("m@old")["max"] == 9
     rows = [(x["name"], x["max"], x["recovers"], x["how"]) for x in results["remedies"]]
     assert rows == [
-        ("lib 1.2.0", 11, True, "# In the shell:\npip install --no-deps lib==1.2.0"),
+        ("lib 1.2.0", 13, True, "# In the shell:\npip install --no-deps lib==1.2.0"),
         ("lib 1.0.0", 9, True, "# In the shell:\npip install --no-deps lib==1.0.0"),
     ]
     best = results["remedies"][0]
-    assert (best["change"], best["step_change"] < 0) == (11 / 4 - 1, True)
+    assert (best["change"], best["step_change"] < 0) == (13 / 4 - 1, True)
     assert "2 ways to get batch 9 of m in new, which now fits 4" in said
     assert "pip install --no-deps lib==1.2.0" in work.report()
     trials = (work.folder / "log").read_text()

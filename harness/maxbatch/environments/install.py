@@ -52,8 +52,14 @@ def install_lock(
     is_local = any(local_path(LockedPackage.parse(line).address, folder) for line in lines)
     flags = ["--no-cache"] if build.afresh else ["--refresh"] if is_local else []
     install = "install", "--no-deps", "--exclude-newer=false", f"--python={build.folder}", "-r-"
-    if exact := list(map(pytorch.exactly, lines)):
-        uv("pip", *install, *flags, folder=folder, requirements=exact, lock_fds=build.lock_fds)
+    # A bisection installs each nightly TensorFlow once, and would leave 2 GB of each in uv's cache.
+    once = [line for line in lines if lenders is not None and line.startswith("tf-nightly")]
+    for part, how in (
+        ([line for line in lines if line not in once], flags),
+        (once, ["--no-cache"]),
+    ):
+        if exact := list(map(pytorch.exactly, part)):
+            uv("pip", *install, *how, folder=folder, requirements=exact, lock_fds=build.lock_fds)
     _link_bytecode(build.folder, lenders or ())
     return _finish(build, lines, bytecode=lenders is None)
 
