@@ -18,7 +18,7 @@ from maxbatch.culprit.comparer import (
 )
 from maxbatch.culprit.endpoints import find_endpoints, matrix_entry, only_one, run_folders
 from maxbatch.culprit.search import Search, start_of
-from maxbatch.culprit.suspects import between_releases, unit_name
+from maxbatch.culprit.suspects import between_releases
 from maxbatch.culprit.versions import Versions
 from maxbatch.engine import Progress
 from maxbatch.engine.start import RunOptions, open_engine
@@ -147,11 +147,10 @@ def _by_release(
         if first.kind == "code" and not others:
             yield from list(OwnCommits(comparer, found.pair.before).narrow(found.pair)) or [found]
             continue
-        if not others and between_releases(changes):
-            # --git is the repository of the package that was named.
-            deeper = (
-                replace(question, git=None) if asked not in (None, unit_name(first)) else question
-            )
+        # --git is the repository of the package that was named.
+        deeper = question if asked in (None, family(first.name)[0]) else replace(question, git=None)
+        goes_on = deeper.git or deeper.nightlies or "nightly" in first.name
+        if goes_on and not others and between_releases(changes):
             start = start_of(found.pair)
             Versions(comparer, candidates, start, first.name, deeper).go_deeper(found)
         yield found

@@ -40,7 +40,7 @@ def start_of(step: Step | ComparedPair) -> EnvironmentSpec:
 
 
 class Search:
-    """With `package`, the ends are two releases of that, and it is walked first."""
+    """With `package`, an everyday name, the ends are two releases of that, and it is walked first."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Search:
         pre: bool = False,
     ) -> None:
         self._comparer, self._candidates = comparer, candidates
-        self._package, self._pre = package and family(package)[0], pre
+        self._package, self._pre = package, pre
         self._chosen: set[str] = set(filter(None, [self._package]))  # units that were moved at will
         self._carrying: dict[tuple[str, str], Step] = {}
 
@@ -155,7 +155,7 @@ class Search:
         return min(
             due,
             key=lambda each: (
-                unit_name(each) != self._package,
+                family(each.name)[0] != self._package,
                 unit_name(each) not in FRAMEWORKS,
                 bool(names & required_by.get(each.name, set())),
             ),
