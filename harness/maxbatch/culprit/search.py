@@ -40,7 +40,7 @@ def start_of(step: Step | ComparedPair) -> EnvironmentSpec:
 
 
 class Search:
-    """With `package`, an everyday name, the ends are two releases of that, and it is walked first."""
+    """With `package`, an everyday name, the ends are two of its releases, and it goes first."""
 
     def __init__(
         self,
