@@ -10,7 +10,6 @@ from maxbatch.remedy.catalogue import CATALOGUE
 from maxbatch.remedy.options import options_of
 from support import python_of
 
-# Nothing changes after the second step, so three are enough.
 FROZEN = """
 import numpy as np
 import tensorflow as tf
@@ -39,6 +38,16 @@ def build(batch):
 
     model, x = torch.nn.Sequential(*(block() for _ in range(6))), torch.ones(batch, 8)
     return lambda: model(x).sum().backward()
+"""
+CONVOLUTIONS = """
+import numpy as np
+from tensorflow import keras
+
+def build(batch):
+    layers = [keras.layers.Conv2D(32, 3, padding="same", activation="relu") for _ in range(12)]
+    model, x = keras.Sequential(layers), np.ones((batch, 128, 128, 32), "float32")
+    model.compile("sgd", "mse")
+    return lambda: model.train_on_batch(x, x)
 """
 GRADIENTS = """
 import numpy as np, tensorflow as tf
@@ -120,16 +129,17 @@ def test_pytorchs_remedies_are_combined(tf_work):
     assert {each["name"] for each in others} == {"autocast", "checkpointing"}
     assert set(best["name"].split(" + ")) == {"autocast", "checkpointing"}
     assert not best["recovers"]
+    assert None not in [each["step_change"] for each in found.values()]
 
 
 def test_the_workspace_limit_is_found_on_the_simulated_driver(gpu_work, machine):
+    """Autotuning chooses the greedy engine for the first layer, and the last has no room for it."""
     machine.add_card(), machine.add_card()
-    machine.set_workspace("8.9.7", 700, 0)
-    environments = (
-        "{old: {tensorflow: 2.15.1, cudnn: 8.9.4}, new: {tensorflow: 2.15.1, cudnn: 8.9.7}}"
-    )
-    models = "{m: {use: pixelshuffler, params: {size: 64, width: 16}}}"
-    gpu_work.write("m.yaml", f"memory: 2GiB\nenvironments: {environments}\nmodels: {models}")
+    machine.set_workspace("8.9.4", 8)
+    machine.set_workspace("8.9.7", 700, 8)
+    ends = "{old: {tensorflow: 2.15.1, cudnn: 8.9.4}, new: {tensorflow: 2.15.1, cudnn: 8.9.7}}"
+    gpu_work.write("m.py", CONVOLUTIONS)
+    gpu_work.write("m.yaml", f"memory: 2GiB\nenvironments: {ends}\nmodels: {{m: {{use: m.py}}}}")
     found = recover(gpu_work, "m.yaml", "--model", "m", "--env", "new")
     assert "export TF_CUDNN_WORKSPACE_LIMIT_IN_MB=256" in found["workspace limit 256"]["how"]
     assert found["workspace limit 256"]["recovers"]

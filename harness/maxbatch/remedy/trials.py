@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from maxbatch.culprit.candidates import Candidates
@@ -54,14 +55,19 @@ class RemedyTrials:
             self._time()
 
     def _time(self) -> None:
-        self._comparer.say("Timing a step with each")
-        self._comparer.measure([self._start, *map(self._spec, self._remedies)], [RoughTime()])
+        comparer, step, has_pool = self._comparer, self._cell.step, self._cell.meter == "allocator"
+        # A timed process keeps what it frees, so its resident memory may well be twice as much.
+        size = max((self._cell.max or 0) // (2 if has_pool else 4) // step, 1) * step
+        comparer.model = replace(comparer.model, size=size)
+        comparer.say("Timing a step with each")
+        comparer.measure([self._start, *map(self._spec, self._remedies)], [RoughTime()])
         for option, remedy in list(self._remedies.items()):
             cell = self._cell_of(option)
             remedy.step_change = timed_change(self._cell, cell)
-            timed = cell.trials_for("time", self._cell)
-            # These run many more steps than any other, at a size well under the edge.
-            if size := next((trial.size for trial in timed if trial.outcome is Outcome.OOM), None):
+            # These run many more steps than any other trial.
+            if has_pool and any(
+                t.outcome is Outcome.OOM for t in cell.trials_for("time", self._cell)
+            ):
                 reason = f"It fits {cell.max} for a few steps, and runs out at {size} after more."
                 self._pass_over(option.name, reason)
                 del self._remedies[option]

@@ -52,10 +52,12 @@ def accumulation(run: Run) -> str:
     for each, way in choices:
         if (most := _room_for_sums(each)) >= 1:
             steps, size = split(run.recovery.target, most)
+            how = f" In Keras, give the optimizer gradient_accumulation_steps={steps}."
+            has_it = run.environment_of(each).packages.get("keras", "").startswith("3.")
             return (
                 f"Accumulate the gradients of {steps} batches of {size}{way}, which makes "
-                f"{steps * size}. In Keras 3, give the optimizer gradient_accumulation_steps="
-                f"{steps}. This was worked out and not run, and batch norm would see {size}."
+                f"{steps * size}.{how * (has_it and 'tf-keras' not in way)} This was worked out "
+                f"and not run, and batch norm would see {size}."
             )
     return "Gradient accumulation cannot help, since no batch fits beside the summed gradients."
 
