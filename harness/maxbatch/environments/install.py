@@ -1,6 +1,7 @@
 """Fills a folder with an environment, and finds what a Python really has installed."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -54,12 +55,14 @@ def install_lock(
     install = "install", "--no-deps", "--exclude-newer=false", f"--python={build.folder}", "-r-"
     # A bisection installs each nightly TensorFlow once, and would leave 2 GB of each in uv's cache.
     once = [line for line in lines if lenders is not None and line.startswith("tf-nightly")]
-    for part, how in (
-        ([line for line in lines if line not in once], flags),
-        (once, ["--no-cache"]),
-    ):
-        if exact := list(map(pytorch.exactly, part)):
-            uv("pip", *install, *how, folder=folder, requirements=exact, lock_fds=build.lock_fds)
+    kept = [line for line in lines if line not in once]
+    # Without a cache uv unpacks into TMPDIR, and leaves that behind if it is stopped.
+    call = functools.partial(
+        uv, folder=folder, lock_fds=build.lock_fds, variables={"TMPDIR": str(build.folder)}
+    )
+    for part, how in ((kept, flags), (once, ["--no-cache"])):
+        if part:
+            call("pip", *install, *how, requirements=list(map(pytorch.exactly, part)))
     _link_bytecode(build.folder, lenders or ())
     return _finish(build, lines, bytecode=lenders is None)
 

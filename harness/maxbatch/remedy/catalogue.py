@@ -51,8 +51,9 @@ def _profile_facts(cell: Cell) -> set[str]:
     size, parts = cell.use.size, cell.use.at_peak
     least = LEAST_SHARE * sum(part.at(size) for part in parts)
 
-    def takes_much(role: str) -> bool:
-        return sum(part.at(size) for part in parts if part.role == role) >= least
+    activations = sum(part.at(size) for part in parts if part.role == "activations")
+    # A card frees scratch space after the op has ended, so it may pass for a convolution's result.
+    scratch = sum(p.at(size) for p in parts if p.role == "workspace" or "conv" in p.op.lower())
 
     recorded = [trial.profile.recorded for trial in cell.trials if trial.profile]
     sites = {r.sites[b.site] for r in recorded for b in r.blocks if b.start > r.steps[-1]}
@@ -60,8 +61,8 @@ def _profile_facts(cell: Cell) -> set[str]:
     holds = {
         # In a graph, an op's name has its scopes too.
         "eager layers": any(s.layer and s.op == s.name and not s.phase for s in sites),
-        "activations kept for gradients": has_gradients and takes_much("activations"),
-        "workspace at the peak": takes_much("workspace"),
+        "activations kept for gradients": has_gradients and activations >= least,
+        "workspace at the peak": scratch >= least,
         "fragments": (cell.first_oom or size) < FRAGMENTED * size,
     }
     return {fact for fact in _OF_PROFILES if holds[fact]}

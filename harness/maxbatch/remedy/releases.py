@@ -27,7 +27,7 @@ def other_releases(
 ) -> Iterator[tuple[str, Make]]:
     """The culprit is what a bisection `blamed`, or else what carries the `loss` from the baseline.
 
-    With neither, it is Keras or the framework, and the earlier release is the last one before.
+    With neither, only Keras is tried, back to the release before. A framework is a large download.
     """
     base = candidates.base(start)
     installed = {family(name)[0]: name for name in base.record.packages}
@@ -42,9 +42,8 @@ def other_releases(
         comparer.run.timelines.clear()
         for each in (c for c in between_releases(loss.differences) if unit_name(c) in units):
             others[each.name] = partial(candidates.mixture, start, loss.before, [unit_name(each)])
-    else:
-        likely = (installed.get(name, "") for name in ("keras", base.record.framework or ""))
-        others = {x: partial(_newest, base, x, "<") for x in likely if x in comparer.imported()}
+    elif "keras" in comparer.imported():
+        others["keras"] = partial(_newest, base, "keras", "<")
     for name, make in others.items():
         if _has_later(base, name):
             yield name, partial(_newest, base, name, ">")
