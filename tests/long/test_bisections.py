@@ -1,5 +1,6 @@
 """Part of `nox -s cases`: the bisections of docs/bisect.md, and one of step time."""
 
+import re
 import shlex
 
 from test_bisect import changes, matrix, publish
@@ -20,6 +21,16 @@ def test_the_release_and_the_nightly_that_fixed_dense(tf_work):
     window = results["culprits"][0]["nightly"]
     assert labels.index(window["after"]) - labels.index(window["before"]) == 1
     assert "keras/commits/master?since=2026-05-0" in window["link"]
+
+
+def test_the_default_sweeps_command_names_keras_3(tf_work):
+    said = tf_work.run("sweep", "cpu", "--model", "direct_call", "--out", "swept")
+    results = bisect(tf_work, re.search("To find the cause: maxbatch bisect (.*)", said)[1])
+    assert changes(results) == [[("keras", "2.15.0", "3.0.0")]]
+    assert (results["culprits"][0]["moved"], results["culprits"][0]["skipped"]) == ([], [])
+    marks = [mark for timeline in results["timelines"] for mark in timeline["marks"]]
+    assert "skipped" not in {mark["side"] for mark in marks}
+    assert len(results["environments"]) <= 10
 
 
 def test_keras_alone_is_the_culprit(tf_work):

@@ -55,14 +55,11 @@ def install_lock(
     install = "install", "--no-deps", "--exclude-newer=false", f"--python={build.folder}", "-r-"
     # A bisection installs each nightly TensorFlow once, and would leave 2 GB of each in uv's cache.
     once = [line for line in lines if lenders is not None and line.startswith("tf-nightly")]
-    kept = [line for line in lines if line not in once]
-    # Without a cache uv unpacks into TMPDIR, and leaves that behind if it is stopped.
-    call = functools.partial(
-        uv, folder=folder, lock_fds=build.lock_fds, variables={"TMPDIR": str(build.folder)}
-    )
-    for part, how in ((kept, flags), (once, ["--no-cache"])):
-        if part:
-            call("pip", *install, *how, requirements=list(map(pytorch.exactly, part)))
+    pip = functools.partial(uv, "pip", *install, folder=folder, lock_fds=build.lock_fds)
+    if kept := [pytorch.exactly(line) for line in lines if line not in once]:
+        pip(*flags, requirements=kept)
+    if once:  # uv then unpacks into TMPDIR, and leaves that behind if it is stopped
+        pip("--no-cache", requirements=once, variables={"TMPDIR": str(build.folder)})
     _link_bytecode(build.folder, lenders or ())
     return _finish(build, lines, bytecode=lenders is None)
 
