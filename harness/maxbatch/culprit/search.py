@@ -260,6 +260,9 @@ class Search:
         ends = (control(), bridge(), three) if is_up else (three, bridge(), control())
         halves = [ends[:2], ends[1:]] if HAS_CHANGE[marks[1].side] else [ends[1:], ends[:2]]
         moved = f"TensorFlow {framework.before} -> {framework.after}"
-        note = f"tf-keras parts it from {moved if three in halves[0] else 'Keras 3'}"
-        note += ", which comes with it. tf-keras itself measures as Keras 2 does."
+        other, fate = (moved, "goes away") if three in halves[0] else ("Keras 3", "stays")
+        note = (
+            f"{other} comes with it, and does not make this change, which {fate} with Keras 2 "
+            f"from tf-keras. Where both can run, tf-keras measures as Keras 2 does."
+        )
         return Step(*halves[0], notes=[*step.notes, note], outer=step[:2], aside=halves[1])
