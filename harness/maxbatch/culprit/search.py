@@ -24,7 +24,7 @@ from maxbatch.culprit.suspects import (
 )
 from maxbatch.culprit.version_range import Row, Step, confirm_all
 from maxbatch.environments.commands import UnavailableError
-from maxbatch.frameworks import FRAMEWORKS, family
+from maxbatch.frameworks import FRAMEWORKS, family, tf_keras
 from maxbatch.matrix.specs import EnvironmentSpec
 from maxbatch.results.differences import once_each
 from maxbatch.results.format import Change, Timeline
@@ -234,7 +234,8 @@ class Search:
         """TensorFlow 2.16 brings Keras 3. tf-keras runs Keras 2 on both, and so parts them."""
         by_unit = {unit_name(each): each for each in between_releases(self._suspects(step))}
         keras, framework = by_unit.get("keras"), by_unit.get("tensorflow")
-        if step.outer or not (keras and framework):
+        # A command's own `import keras` cannot be turned to tf-keras.
+        if step.outer or self._comparer.model.command or not (keras and framework):
             return step
         versions = str(keras.before), str(keras.after)
         if sorted(Version(each).major for each in versions) != [2, 3]:
@@ -254,6 +255,9 @@ class Search:
         self._comparer.run.timelines.append(Timeline(title=title, marks=marks))
         if reason := next(filter(None, (mark.reason for mark in marks)), ""):
             return step._replace(notes=[*step.notes, f"tf-keras could not part them. {reason}"])
+        cells = (self._comparer.cell(make()) for make in (control, bridge))
+        if any(cell.settings.get(tf_keras.PRELUDE.name) == "off" for cell in cells):
+            return step._replace(notes=[*step.notes, "tf-keras did not take effect."])
         if self._comparer.change_between(two, control(), whole, 0):
             note = "tf-keras could not part them, since it makes a difference of its own."
             return step._replace(notes=[*step.notes, note])

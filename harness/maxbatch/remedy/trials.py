@@ -47,7 +47,8 @@ class RemedyTrials:
         # A size that the cell cannot reach by luck.
         least = (cell.first_oom or self._target) * (1 + comparer.run.threshold)
         size = min(math.ceil(least / cell.step) * cell.step, self._target)
-        comparer.say(f"Trying {cell.search} {size} with: {', '.join(x.name for x in options)}")
+        names = ", ".join(option.name for option in options) or "nothing, since no remedy applies"
+        comparer.say(f"Trying {cell.search} {size} with {names}")
         self._search(self._mildest(self._fitting(options, size)))
         if not any(each.recovers for each in self._remedies.values()):
             self._combine()

@@ -23,8 +23,7 @@ def stack(environment: Environment) -> str:
     parts = [f"{each.label} {version}" for each in used if (version := each.version_in(packages))]
     is_legacy = str(environment.variables.get("TF_USE_LEGACY_KERAS")) in ("1", "true", "True")
     keras = ("tf-keras", "tf-keras-nightly") if is_legacy else ("keras", "keras-nightly")
-    label = "tf-keras" if is_legacy else "Keras"
-    parts += [f"{label} {packages[name]}" for name in keras if name in packages]
+    parts += [f"Keras {packages[name]}" for name in keras if name in packages]
     return ", ".join(parts) or (f"Python {environment.python}" if environment.python else "")
 
 
