@@ -43,6 +43,8 @@ from maxbatch.results.format import json_schema
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
 
+IN_PARALLEL = "--numprocesses=3", "--dist=worksteal"
+
 
 def maxbatch(session: nox.Session, *arguments: str) -> None:
     """Runs in nox's own process, since `session.run` would turn every exit code into 1."""
@@ -103,7 +105,14 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, on real TensorFlow."""
     install(session, "tests")
-    session.run("pytest", *(session.posargs or ["--numprocesses=3", "--dist=worksteal"]))
+    session.run("pytest", *(session.posargs or [*IN_PARALLEL, "-m", "not slow"]))
+
+
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests that `tests` leaves out for their time."""
+    install(session, "tests")
+    session.run("pytest", *IN_PARALLEL, "-m", "slow", *session.posargs)
 
 
 @nox.session(default=False)

@@ -162,6 +162,7 @@ def test_lost_bytecode_and_added_files_are_no_damage(work, index):
     assert (folder / "added").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_manifest_or_resolution_counts_as_none(work, index):
     matrix(work, "a: {packages: {lib: 1.10.0}}")
     work.run("env", "build", "m.yaml")

@@ -40,6 +40,7 @@ def nothing_is_left(work):
     )
 
 
+@pytest.mark.slow
 def test_killed_at_twenty_random_moments(work):
     work.write("m.py", MODEL), work.write("m.yaml", MATRIX), work.write("pids", "")
     moments, kills, finished = random.Random(0), 0, []

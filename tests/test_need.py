@@ -225,6 +225,7 @@ def build(batch, chunk):
 """
 
 
+@pytest.mark.slow
 def test_a_model_that_works_in_chunks_is_not_judged_by_its_small_sizes(tf_work):
     """A wider chunk takes 16% more at those, and 2% of the edge."""
     tf_work.write("m.py", CHUNKED)

@@ -255,6 +255,7 @@ def test_a_leaks_script_shows_the_growth(work, index, runs):
 @pytest.mark.parametrize(
     ("runs", "waits"), [("use: m.py", [2, 20]), ('command: [python, m.py, "{batch}"]', [1, 400])]
 )
+@pytest.mark.slow
 def test_a_slowdowns_script_shows_the_time(work, index, runs, waits):
     ending = "if __name__ == '__main__':\n    build(1)()"
     work.write("m.py", f"{PREAMBLE}build = lambda batch: lambda: {WAITS}\n{ending}")

@@ -42,6 +42,7 @@ def test_one_tensor_gets_the_size_that_arithmetic_gives(gpu_work, sweep):
         assert "Simulated T4" in (gpu_work.folder / "out" / name).read_text()
 
 
+@pytest.mark.slow
 def test_xla_is_on_where_the_step_is_compiled_and_not_for_the_optimizer_alone(gpu_work, sweep):
     gpu_work.write(
         "m.py",
@@ -60,6 +61,7 @@ def test_xla_is_on_where_the_step_is_compiled_and_not_for_the_optimizer_alone(gp
     assert [cell["settings"]["XLA"] for cell in cells] == ["off", "on", "on"]
 
 
+@pytest.mark.slow
 def test_models_as_people_write_them(gpu_work, sweep):
     gpu_work.write(
         "guide.py",
@@ -179,6 +181,7 @@ def test_trials_share_one_import_unless_it_starts_cuda(gpu_work, sweep, starts_c
     assert (gpu_work.folder / "imports").read_text().count("\n") == (4 if starts_cuda else 1)
 
 
+@pytest.mark.slow
 def test_xla_compiles_a_program_once_only_where_it_does_not_autotune(gpu_work, machine, sweep):
     machine.set_workspace("9.10.2", 0, 300)
     gpu_work.write(

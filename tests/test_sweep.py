@@ -171,7 +171,7 @@ def test_two_settings_of_another_parameter_are_compared(work):
     assert results.verdicts() == {"m[copies=4]@e": "regression"}
     cell = results.cell("m[copies=1]@e")
     assert cell["max"] in (248, 252, 256)
-    assert cell["exponent"] == pytest.approx(2, abs=0.2)
+    assert 1.8 <= cell["exponent"] <= 2.2
 
 
 # With a hash seed of 0, which the search uses, sizes up to LUCKY need no more than 20 does.

@@ -97,6 +97,7 @@ def test_the_worker_and_the_models_are_python_3_6(tf_work):
     assert done.returncode == 0
 
 
+@pytest.mark.slow
 def test_keras_on_jax_is_measured_by_the_process_meter(tf_work):
     models = "{pixelshuffler: {limit: 1, params: {size: 16, width: 2}}}"
     matrix(tf_work, "{a: {keras: 3.15.0, backend: jax}}", models)
@@ -153,6 +154,7 @@ def test_trials_are_forked_and_a_model_that_dozes_is_not_taken_for_an_oom(tf_wor
     assert int(parents[0]) != sweep.pid
 
 
+@pytest.mark.slow
 def test_a_sleeper_is_ended_once_a_smaller_size_has_failed(tf_work):
     sleepy = """
         import threading, time

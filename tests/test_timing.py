@@ -47,6 +47,7 @@ def test_drift_that_favours_each_side_in_turn_makes_no_verdict(drifts):
     assert judge_rounds(changes, 0.05).verdict in ("unchanged", "inconclusive")
 
 
+@pytest.mark.slow
 def test_a_slower_step_is_a_regression_that_pytest_benchmark_can_read(work):
     work.write("m.py", MODEL)
     environments = f"environments: {{e: {{{HERE}, env: {{DELAY: [0.05, 0.065]}}}}}}"
