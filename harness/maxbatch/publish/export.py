@@ -50,6 +50,8 @@ OWN_WORDS = {
     "Recovery": "cell",
     "Remedy": "name how numbers summary cell",
     "Tried": "name reason",
+    "Nightly": "packages cell reason",
+    "Snippet": "text setup printed",
     "Script": "after metric name text needs printed",
     "Trend": "cell metric",
     "TrendStep": "accepted",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from maxbatch.metrics import METRICS
-from maxbatch.results.format import Change, Culprit, Run
+from maxbatch.results.format import Change, Culprit, Nightly, Run
 from maxbatch.units import show_change
 
 
@@ -45,3 +45,15 @@ def details(culprit: Culprit) -> list[str]:
         words = filter(None, [culprit.commit, culprit.subject, culprit.link])
         lines.append(f"The commit: {' '.join(words)}")
     return [*map(str.strip, lines), *culprit.notes]
+
+
+def nightly(tried: Nightly | None) -> str:
+    """Whether the newest nightly still has the fault."""
+    if not tried:
+        return "No nightly build was tried."
+    if tried.has_fault is None:
+        return f"Whether the newest nightly has it is not known. {tried.reason}"
+    builds = " and ".join(f"{name} {version}" for name, version in tried.packages.items())
+    return (
+        f"The newest nightly ({builds}) {'still has' if tried.has_fault else 'no longer has'} it."
+    )

@@ -56,6 +56,7 @@ def narrow(run: Run, wanted: str) -> Run:
             "gaps": [],
             "recovery": None,
             "remedies": [],
+            "nightly": None,
             "comparisons": [one.comparison],
             "scripts": [one.script] if one.script else [],
             "culprits": [each for each in run.culprits if each.model == one.after.model],

@@ -478,6 +478,23 @@ class Recovery(Record):
     tried: list[Tried] = []
 
 
+class Nightly(Record):
+    """Whether the newest nightly build still has an investigated regression."""
+
+    packages: dict[str, str] = {}  # the nightly builds that were tried, with their versions
+    has_fault: bool | None = None  # None where that could not be told
+    cell: str = ""
+    reason: str = ""  # why it could not
+
+
+class Snippet(Record):
+    """A few lines that print the peak memory and need no budget, as they ran."""
+
+    text: str
+    setup: dict[str, str] = {}  # for each side, the shell lines that make its environment
+    printed: dict[str, str] = {}
+
+
 class Script(Record):
     """A standalone reproduction, as it ran."""
 
@@ -489,6 +506,7 @@ class Script(Record):
     needs: list[str] = []
     printed: dict[str, str] = {}
     confirmed: bool = False
+    snippet: Snippet | None = None
 
 
 class TrendStep(Record):
@@ -537,6 +555,7 @@ class Run(Record):
     timelines: list[Timeline] = []
     recovery: Recovery | None = None
     remedies: list[Remedy] = []
+    nightly: Nightly | None = None
     scripts: list[Script] = []
     shard: tuple[int, int] | None = None
     layout: str = ""
