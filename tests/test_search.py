@@ -232,6 +232,23 @@ def test_padding_at_the_edge_does_not_decide_the_exponent():
     assert exponent(fitted_peaks(seen)) == pytest.approx(4, abs=0.3)
 
 
+@given(st.integers(4, 400), st.integers(330, 900))
+def test_noise_in_the_smallest_peaks_does_not_decide_the_exponent(first, second):
+    """KiB of resident memory, for a square."""
+    peaks = [(8, first), (24, second), (128, 16344), (168, 28116), (208, 43220), (256, 65496)]
+    assert exponent([(side, kib << 10) for side, kib in peaks]) == pytest.approx(2, abs=0.11)
+
+
+def test_the_search_goes_on_from_the_predicted_edge_that_is_nearest():
+    """From dense_3d, whose pool was expected to fragment at 119, and did not."""
+    space = Space(BUDGET, 10**4, expected=(118, 120), predicted=119, others=(119, 234))
+    seen = []
+    while size := next_size(seen, space):
+        seen.append(edge_at(226)(size))
+    assert bounds(seen)[0] in range(222, 227)
+    assert len(seen) <= 8
+
+
 def test_flat_or_few_peaks_have_no_exponent():
     assert exponent([(1, 100), (2, 101), (4, 103)]) is None
     assert exponent([(1, 100), (2, 400)]) is None

@@ -8,6 +8,8 @@ Points = Sequence[tuple[int, int]]
 
 _EXPONENTS = [step / 20 for step in range(10, 161)]
 _MISFIT = 0.15
+# Resident memory is read to only some 256 KiB, so an error is weighed against at least this much.
+_LEAST_SCALE = 4 * 2**20
 # Two sizes closer than this ratio differ more by the allocator's padding than by their need.
 SPREAD = 1.5
 # Fragmentation puts a pool's edge at about this share of the size whose peak would meet the budget.
@@ -23,17 +25,18 @@ def exponent(points: Points) -> float | None:
     if len(peaks) < 3 or max(peaks.values()) < 1.5 * min(peaks.values()):
         return None
     largest = max(peaks)
+    scales = {size: max(peak, _LEAST_SCALE) for size, peak in peaks.items()}
 
     def error(power: float) -> float:
-        # Divided through by the peak, the curve is a*u + b*v = 1: two-term least squares.
-        rows = [(1 / peak, (size / largest) ** power / peak) for size, peak in peaks.items()]
-        uu, uv, vv = (sum(row[i] * row[j] for row in rows) for i, j in ((0, 0), (0, 1), (1, 1)))
-        u1, v1 = map(sum, zip(*rows, strict=True))
+        # Divided through by its scale, each point is a*u + b*v = y: two-term least squares.
+        rows = [(1 / s, (size / largest) ** power / s, peaks[size] / s) for size, s in scales.items()]
+        products = (0, 0), (0, 1), (1, 1), (0, 2), (1, 2)
+        uu, uv, vv, uy, vy = (sum(row[i] * row[j] for row in rows) for i, j in products)
         determinant = uu * vv - uv * uv
         if determinant <= 0:
             return math.inf
-        a, b = (u1 * vv - v1 * uv) / determinant, (v1 * uu - u1 * uv) / determinant
-        return statistics.fmean((a * u + b * v - 1) ** 2 for u, v in rows) if b > 0 else math.inf
+        a, b = (uy * vv - vy * uv) / determinant, (vy * uu - uy * uv) / determinant
+        return statistics.fmean((a * u + b * v - y) ** 2 for u, v, y in rows) if b > 0 else math.inf
 
     best = min(_EXPONENTS, key=error)
     trusted = math.sqrt(error(best)) < _MISFIT and best not in (_EXPONENTS[0], _EXPONENTS[-1])

@@ -166,7 +166,9 @@ def _guess(readings: Sequence[Reading], space: Space, low: int, high: int, close
         # The edge is at least this, which it would be if no memory were fixed.
         least = low * space.budget / max(peaks[0][1], 1)
         return min(max(CAUTION * least, min(1.5 * least, 8 * low)), low * GUIDED_LEAP)
-    centre = space.predicted or (full or 0) * POOL_SHARE
+    # Once the bracket has left the usual order's edge behind, another order's may lie nearer.
+    edges = (space.predicted, *space.others) if space.predicted else [(full or 0) * POOL_SHARE]
+    centre = min(edges, key=lambda edge: max(low / edge, edge / high, 1))
     doubt = DOUBT + DOUBT_PER_DOUBLING * (not space.predicted) * abs(math.log2(centre / low))
     # The median of a Cauchy curve over log size, cut to the bracket. Its long tails make this
     # plain bisection once the bracket has left the prediction behind.
