@@ -43,13 +43,14 @@ from maxbatch.results.format import json_schema
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
 
+NOXFILE = Path(__file__).absolute()
 IN_PARALLEL = "--numprocesses=3", "--dist=worksteal"
 
 
 def maxbatch(session: nox.Session, *arguments: str) -> None:
     """Runs in nox's own process, since `session.run` would turn every exit code into 1."""
     with contextlib.chdir(session.invoked_from):
-        if code := cli.run(arguments):
+        if code := cli.run(arguments, NOXFILE):
             sys.exit(code)
 
 
@@ -57,6 +58,12 @@ def maxbatch(session: nox.Session, *arguments: str) -> None:
 def sweep(session: nox.Session) -> None:
     """Measure every environment, compare them and write the report."""
     maxbatch(session, "sweep", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def investigate(session: nox.Session) -> None:
+    """Find a finding's cause, try the nightly and the remedies, and write one report."""
+    maxbatch(session, "investigate", *session.posargs)
 
 
 @nox.session(python=False, default=False)

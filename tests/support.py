@@ -1,6 +1,7 @@
 """Drives maxbatch as a user does: files in a folder, and the command in a process."""
 
 import json
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -71,6 +72,13 @@ class Workspace:
         return (self.folder / "out/report.html").read_text(encoding="utf-8")
 
 
+def next_step(said):
+    """The arguments of the command that a sweep ends with."""
+    program, *arguments = shlex.split(said.splitlines()[-1])
+    assert program == "maxbatch"
+    return arguments
+
+
 def python_of(work, environments, device="gpu"):
     """Builds the one environment that this YAML describes."""
     work.write("e.yaml", f"device: {device}\nenvironments: {environments}\nmodels: {{fpn: }}")
@@ -129,7 +137,7 @@ class Quiet:
     def say(self, *_):
         pass
 
-    update = finish = say
+    update = finish = time_left = say
 
 
 def wait_for(condition, seconds=60):

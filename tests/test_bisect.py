@@ -202,7 +202,7 @@ def test_a_planted_commit(work, index, ends, with_source):
     assert git("status", "--porcelain") + git("rev-parse", "HEAD") == f"{commits[3]}\n"
 
 
-def test_of_several_differences_one_is_the_culprit_and_the_sweep_says_how(work, index):
+def test_of_several_differences_one_is_the_culprit(work, index):
     publish(index, [5, 5, 10, 10])
     publish(index, ["", ""], "aside")
     matrix(
@@ -211,10 +211,9 @@ def test_of_several_differences_one_is_the_culprit_and_the_sweep_says_how(work, 
         "new: {packages: {lib: 1.3.0, aside: 1.1.0}, env: {A: 1}}}",
     )
     index.caching = "max-age=365000000, immutable"  # as PyPI's wheels are
-    said = work.run("sweep", "m.yaml", "--out", "swept")
+    work.run("sweep", "m.yaml", "--out", "swept")
     had, index.downloads = set(index.downloads), []
-    work.run(*shlex.split(re.search("To find the cause: maxbatch (.*)", said)[1]), "--out", "out")
-    results, swept = work.results(), work.results("swept")
+    results, swept = bisect(work, "--from", "swept:old", "--to", "swept:new"), work.results("swept")
     assert changes(results) == [[("lib", "1.1.0", "1.2.0")]]
     assert results["culprits"][0]["moved"] == []
     assert [results.cell(end)["trials"] for end in ("m@old", "m@new")] == [

@@ -1,8 +1,6 @@
 """Remedies, tried on tiny real wheels. tests/long/test_remedies.py has the frameworks'."""
 
 import ast
-import re
-import shlex
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,13 +20,13 @@ def recover(work, *arguments, code=0):
     return work.results() if code != 2 else None
 
 
-def test_the_printed_command_finds_both_releases_and_resumes(work, index):
+def test_it_finds_both_releases_and_resumes(work, index):
     publish(index, [5, 10, "MIB = 3.5"])
     publish(index, ["", ""], "aside")
     old, new = (f"{{packages: {{lib: {each}, aside: {each}}}}}" for each in ("1.0.0", "1.1.0"))
     matrix(work, f"{{old: {old}, new: {new}}}")
-    said = work.run("sweep", "m.yaml", "--out", "swept")
-    command = [*shlex.split(re.search("To get it back: maxbatch (.*)", said)[1]), "--out", "out"]
+    work.run("sweep", "m.yaml", "--out", "swept")
+    command = "recover", "m.yaml", "--model", "m", "--env", "swept:new", "--out", "out"
     said, results = work.run(*command), work.results()
     assert results["recovery"]["target"] == work.results("swept").cell("m@old")["max"] == 9
     rows = [(x["name"], x["max"], x["recovers"], x["how"]) for x in results["remedies"]]

@@ -1,13 +1,12 @@
 """Branches of the user's own repository."""
 
 import json
-import shlex
 
 import pytest
 
 from maxbatch.errors import UserError
 from maxbatch.matrix.load import load_matrix
-from support import HERE, Repository
+from support import HERE, Repository, next_step
 
 
 def test_the_gate_fails_a_branch_and_the_printed_bisection_names_its_commit(work):
@@ -18,8 +17,7 @@ def test_the_gate_fails_a_branch_and_the_printed_bisection_names_its_commit(work
     options = "--refs", "main,.", "--memory", "64MiB", "--fail-on-regression", "--out", "out"
     said = work.run("sweep", "train.py", *options, code=1)
     assert [cell["max"] for cell in work.results()["cells"]] == [10, 5]
-    printed = shlex.split(said.partition("To find the cause: maxbatch ")[2])
-    said = work.run(*printed, "--out", "out2")
+    said = work.run(*next_step(said), "--out", "out2")
     (found,) = work.results("out2")["culprits"]
     assert (found["commit"], found["subject"]) == (culprit, "")
     assert "Change lib/net.py" in said

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from maxbatch.engine import Progress
 from maxbatch.engine.engine import Engine
+from maxbatch.engine.forecast import SCRIPT_TRIALS
 from maxbatch.engine.group_run import Baseline, Request
 from maxbatch.engine.start import RESULTS_ROOT, RunOptions, open_engine
 from maxbatch.environments.commands import UnavailableError
@@ -17,7 +18,7 @@ from maxbatch.publish.export import Exporter
 from maxbatch.publish.history import check_place, read_history
 from maxbatch.publish.rebuild import spec_from_record, with_packages_of
 from maxbatch.results.differences import differences
-from maxbatch.results.format import Cell, Gap
+from maxbatch.results.format import Cell, Gap, Verdict
 from maxbatch.scripts.confirm import try_scripts
 
 
@@ -57,11 +58,16 @@ def run_sweep(matrix: Matrix, options: SweepOptions, progress: Progress) -> Path
                 baselines=baselines,
                 new_baselines=frozenset(ids - baselines.keys() if options.history else ()),
             )
+            # About half of all comparisons may get a script.
+            engine.forecast.later = SCRIPT_TRIALS * len(request.pairs) // 2
             engine.compare(request)
             for before, after in request.pairs if is_night and not options.history else ():
                 if before not in ids and after not in baselines:
                     reason = f"{after} was not compared. Select {before} with it."
                     run.gaps.append(Gap(cell=after, reason=reason))
+            losses = sum(each.verdict is Verdict.REGRESSION for each in run.gating())
+            engine.forecast.later = 0
+            engine.forecast.expect(SCRIPT_TRIALS * losses)
             try_scripts(engine, publisher.exporter(), baselines)
             run.finished = is_night or not (options.environments or options.models)
     return folder

@@ -1,8 +1,8 @@
 """Part of `nox -s cases`: the bisections of docs/bisect.md, and one of step time."""
 
-import re
 import shlex
 
+from support import next_step
 from test_bisect import changes, matrix, publish
 
 
@@ -25,12 +25,15 @@ def test_the_release_and_the_nightly_that_fixed_dense(tf_work):
 
 def test_the_default_sweeps_command_names_keras_3(tf_work):
     said = tf_work.run("sweep", "cpu", "--model", "direct_call", "--out", "swept")
-    results = bisect(tf_work, re.search("To find the cause: maxbatch bisect (.*)", said)[1])
+    print(tf_work.run(*next_step(said), "--out", "out"))
+    results = tf_work.results()
     assert changes(results) == [[("keras", "2.15.0", "3.0.0")]]
     assert (results["culprits"][0]["moved"], results["culprits"][0]["skipped"]) == ([], [])
     marks = [mark for timeline in results["timelines"] for mark in timeline["marks"]]
     assert "skipped" not in {mark["side"] for mark in marks}
-    assert len(results["environments"]) <= 10
+    assert len({mark["cell"] for mark in marks} - {None}) <= 10
+    assert results["nightly"]["has_fault"] is not None
+    assert any(each["recovers"] for each in results["remedies"])
 
 
 def test_keras_alone_is_the_culprit(tf_work):

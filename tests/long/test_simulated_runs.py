@@ -7,7 +7,6 @@ minutes.
 import itertools
 import os
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -89,8 +88,8 @@ def test_a_cudnn_that_wants_more_workspace_is_blamed_alone(gpu_work, machine, sw
     """
     results = sweep(environments, "pixelshuffler: ", top="memory: GTX 1060 6GB")
     assert results.verdicts() == {"pixelshuffler@new": "regression"}
-    command = re.search("To find the cause: maxbatch (.*)", gpu_work.output)[1]
-    said = gpu_work.run(*shlex.split(command), "--out", "bisected")
+    ends = "--model", "pixelshuffler", "--from", "out:old", "--to", "out:new"
+    said = gpu_work.run("bisect", "m.yaml", *ends, "--out", "bisected")
     print(said[said.rindex("\n[") :])
     (culprit,) = gpu_work.results("bisected")["culprits"]
     blamed = [(each["name"], each["before"], each["after"]) for each in culprit["changes"]]

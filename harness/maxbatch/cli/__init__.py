@@ -6,6 +6,7 @@ import importlib
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from traceback import format_exc
 from typing import NoReturn
 
@@ -14,7 +15,10 @@ import click
 from maxbatch import __version__
 from maxbatch.errors import UserError
 
-COMMANDS = ("sweep", "check", "bisect", "recover", "report", "accept", "explain", "env", "doctor")
+COMMANDS = (
+    *("sweep", "investigate", "bisect", "recover", "report", "accept"),
+    *("check", "explain", "env", "doctor"),
+)
 BAD_INPUT = 2
 UNEXPECTED = 4
 INTERRUPTED = 130
@@ -39,11 +43,11 @@ def _maxbatch() -> None:
     """Find how much batch size an upgrade cost."""
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Run a command and return its exit code. The noxfile calls this too."""
+def run(arguments: Sequence[str], noxfile: Path | None = None) -> int:
+    """Run a command and return its exit code. The noxfile calls this too, and says where it is."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return _maxbatch.main(arguments, "maxbatch", standalone_mode=False) or 0
+        return _maxbatch.main(arguments, "maxbatch", standalone_mode=False, obj=noxfile) or 0
     except click.ClickException as error:
         with contextlib.suppress(OSError):
             error.show()

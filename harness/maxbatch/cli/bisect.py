@@ -7,14 +7,13 @@ from typing import Any
 import click
 
 from maxbatch.cli.options import MatrixChoice, measuring_options
-from maxbatch.cli.summary import NO_RESULT, questions
+from maxbatch.cli.summary import NO_RESULT, print_culprits, questions
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.culprit import Question
 from maxbatch.culprit.bisection import run_bisection
 from maxbatch.engine.start import RunOptions
 from maxbatch.errors import UserError
 from maxbatch.metrics import METRICS
-from maxbatch.report import culprits
 from maxbatch.results.store import REPORT, load
 
 
@@ -36,7 +35,8 @@ def command(choice: MatrixChoice, options: RunOptions, night: Path | None, **giv
     if night:
         if any(given[name] for name in ("model", "old", "new", "package", "environment")):
             raise UserError("--new chooses the model and the ends itself.")
-        if not (found := next(questions(load(night), night, news_only=True), None)):
+        news = (asked for view, asked in questions(load(night), night) if not view.known_label)
+        if not (found := next(news, None)):
             console.print(f"{night} has no new regression, so there is nothing to bisect.")
             return 0
         question = replace(found, pre=question.pre, nightlies=question.nightlies, git=question.git)
@@ -47,10 +47,7 @@ def command(choice: MatrixChoice, options: RunOptions, night: Path | None, **giv
     with show_progress(console) as progress:
         folder = run_bisection(choice.load(progress.say), question, options, progress)
     run = load(folder)
-    for culprit in run.culprits:
-        console.print(culprits.sentence(culprit, run), style="bold", soft_wrap=True)
-        for line in culprits.details(culprit):
-            console.print(f"  {line}", soft_wrap=True)
+    print_culprits(console, run)
     for line in (*run.notes, f"Report: {folder / REPORT}"):
         console.print(line, soft_wrap=True)
     return 0 if run.culprits and run.finished else NO_RESULT

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ import click
 from maxbatch import paths
 from maxbatch.device.choose import choose_device
 from maxbatch.device.pool import WAIT_SECONDS
+from maxbatch.engine.journal import Origin
 from maxbatch.engine.start import RunOptions
 from maxbatch.environments.compatibility import matrix_for
 from maxbatch.errors import UserError
@@ -53,6 +55,9 @@ class MatrixChoice(NamedTuple):
             say(f"The batch of {Path(use).name} is {place}.")
         return matrix
 
+    def origin(self) -> Origin:
+        return Origin(folder=Path.cwd(), matrix=self.typed, options=self.quick._asdict())
+
     def _load(self, say: Callable[[str], None]) -> Matrix:
         if self.typed and self.typed.lower().endswith(SUFFIXES):
             return quick_matrix(Path(self.typed), self.quick)
@@ -64,10 +69,6 @@ class MatrixChoice(NamedTuple):
         has = "has no GPU" if path.stem == "cpu" else "has a GPU"
         say(f"No matrix given, and this machine {has}: using matrices/{path.name}.")
         return load_matrix(path)
-
-    def arguments(self, matrix: Matrix) -> list[str]:
-        """Those that choose the same matrix again."""
-        return [self.typed or matrix.path.stem, *self.quick.arguments()]
 
 
 def measuring_options(command: Callable[..., int]) -> Callable[..., int]:
@@ -104,6 +105,6 @@ def measuring_options(command: Callable[..., int]) -> Callable[..., int]:
     def bundled(**given: Any) -> int:
         choice = MatrixChoice.taken_from(given)
         options = RunOptions(**{n: given.pop(n) for n in ("out", "jobs", "wait", "with_source")})
-        return command(choice, options, **given)
+        return command(choice, replace(options, origin=choice.origin()), **given)
 
     return bundled

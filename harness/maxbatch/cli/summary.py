@@ -1,5 +1,7 @@
 """How a command that has a run ends: a table, the findings, what to run next, and an exit code."""
 
+import shlex
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from maxbatch.culprit import Question
-from maxbatch.report import labels
+from maxbatch.report import culprits, labels, remedies
 from maxbatch.report.findings import ComparisonView, Findings, comparison_views
 from maxbatch.report.gate import gate_cases
 from maxbatch.results.format import Run
@@ -57,6 +59,11 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
             result = f"{cell.search} {label}" if metric == "max" and cell.max else label
             table.add_row(cell.model, cell.environment, budget, result, Text("; ").join(verdicts))
     console.print(table)
+    print_findings(console, run, findings)
+    console.print(f"Report: {report}", soft_wrap=True)
+
+
+def print_findings(console: Console, run: Run, findings: Findings) -> None:
     changes = findings.changes
     lines = []
     for view in changes:
@@ -76,7 +83,46 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
         lines.append("Your source is not published. For a script that reproduces it: --with-source")
     for line in lines:
         console.print(line, soft_wrap=not console.is_terminal)
-    console.print(f"Report: {report}", soft_wrap=True)
+
+
+def print_culprits(console: Console, run: Run) -> None:
+    for culprit in run.culprits:
+        console.print(culprits.sentence(culprit, run), style="bold", soft_wrap=True)
+        for line in culprits.details(culprit):
+            console.print(f"  {line}", soft_wrap=True)
+
+
+def print_remedies(console: Console, run: Run) -> None:
+    """The lines to type are not indented or folded, so that they can be pasted."""
+    for remedy in run.remedies:
+        console.print(f"\n{remedy.name}: {remedy.summary}", style="bold", soft_wrap=True)
+        console.print(remedy.how, soft_wrap=True)
+    console.print()
+    for each in run.recovery.tried if run.recovery else ():
+        console.print(f"No help: {each.name}. {each.reason}", style="dim", soft_wrap=True)
+    if run.remedies:
+        table = make_table(console, "Remedy", *remedies.headings(run))
+        for remedy in run.remedies:
+            table.add_row(remedy.name, *remedies.columns(remedy))
+        console.print(table)
+    console.print(remedies.headline(run), style="bold", soft_wrap=True)
+    if advice := remedies.accumulation(run):
+        console.print(advice, soft_wrap=True)
+
+
+def print_next_step(console: Console, run: Run, folder: Path) -> None:
+    """One command, for the first regression."""
+    if not (views := [view for view, _ in questions(run, folder)]):
+        return
+    noxfile: Path | None = click.get_current_context().obj
+    words = ["maxbatch", "investigate"]
+    if noxfile and not shutil.which("maxbatch"):
+        place = [] if noxfile.parent == Path.cwd() else ["--noxfile", str(noxfile)]
+        words = ["nox", *place, "-s", "investigate", "--"]
+    words += [str(folder), *["--with-source"] * run.with_source]
+    rest = " For another, add --finding N." * (len(views) > 1)
+    console.print(f"Next, find the cause of finding {views[0].number} and the ways back.{rest}")
+    console.print(f"  {shlex.join(words)}", style="bold", soft_wrap=True)
 
 
 def exit_code(console: Console, run: Run, *, gate: bool) -> int:
@@ -92,13 +138,16 @@ def exit_code(console: Console, run: Run, *, gate: bool) -> int:
     return NO_RESULT if errors or not all(cell.status.has_result for cell in run.cells) else 0
 
 
-def questions(run: Run, folder: Path, *, news_only: bool = False) -> Iterator[Question]:
-    """What to bisect. The ends come from the run, since `latest` moves on."""
+def question_about(view: ComparisonView, folder: Path) -> Question:
+    """The ends come from the run, since `latest` moves on."""
+    start, end = (f"{folder}:{side.cell.environment_key}" for side in (view.old, view.new))
+    start += f"@{view.comparison.before.run}" if view.old.is_from_earlier_run else ""
+    return Question(view.after.model, start, end, view.comparison.metric)
+
+
+def questions(run: Run, folder: Path) -> Iterator[tuple[ComparisonView, Question]]:
+    """The regressions that can be bisected, in the order of the findings."""
     gating = set(map(id, run.gating()))
     for view in Findings(run).changes:
-        comparison, old, new = view.comparison, view.old.cell, view.after
-        is_open = id(comparison) in gating and not (news_only and view.known_label)
-        if view.is_regression and is_open and old.model == new.model:
-            start, end = (f"{folder}:{cell.environment_key}" for cell in (old, new))
-            start += f"@{comparison.before.run}" if view.old.is_from_earlier_run else ""
-            yield Question(new.model, start, end, comparison.metric)
+        if view.is_regression and id(view.comparison) in gating and view.is_one_model:
+            yield view, question_about(view, folder)

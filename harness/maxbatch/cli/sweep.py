@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import click
 
 from maxbatch.cli.options import MatrixChoice, history_option, measuring_options, repeatable
-from maxbatch.cli.summary import exit_code, gate_option, print_summary, questions
+from maxbatch.cli.summary import exit_code, gate_option, print_next_step, print_summary
 from maxbatch.cli.terminal import make_console, show_progress
 from maxbatch.engine.start import RunOptions
 from maxbatch.matrix.specs import Shard
@@ -41,19 +40,9 @@ def command(choice: MatrixChoice, options: RunOptions, shard: Shard | None, **gi
         folder = run_sweep(matrix, sweep, progress)
     run = load(folder)
     print_summary(console, run, folder / REPORT)
-
-    def suggest(purpose: str, command: str, *words: str) -> None:
-        line = shlex.join(["maxbatch", command, *choice.arguments(matrix), *words])
-        console.print(f"{purpose}: {line}", soft_wrap=True)
-
-    asked = list(questions(run, folder))
-    for each in (each for each in asked if each.metric == "max"):
-        suggest("To get it back", "recover", "--model", each.model, "--env", each.new)
-    for each in asked:
-        words = ["--model", each.model, "--from", each.old, "--to", each.new]
-        words += ["--metric", each.metric] if each.metric != "max" else []
-        suggest("To find the cause", "bisect", *words)
-    return exit_code(console, run, gate=sweep.gate)
+    code = exit_code(console, run, gate=sweep.gate)
+    print_next_step(console, run, folder)
+    return code
 
 
 def environment_names(arguments: list[str], folder: Path) -> list[str]:

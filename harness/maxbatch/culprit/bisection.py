@@ -16,48 +16,54 @@ from maxbatch.culprit.comparer import (
     Found,
     share_of_change,
 )
-from maxbatch.culprit.endpoints import find_endpoints, matrix_entry, only_one, run_folders
+from maxbatch.culprit.endpoints import find_endpoints, matrix_entry, question_model, run_folders
 from maxbatch.culprit.search import Search, start_of
 from maxbatch.culprit.suspects import between_releases
+from maxbatch.culprit.task import Task, open_task
 from maxbatch.culprit.versions import Versions
 from maxbatch.engine import Progress
-from maxbatch.engine.start import RunOptions, open_engine
+from maxbatch.engine.forecast import BISECTION_TRIALS
+from maxbatch.engine.start import RunOptions
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.errors import UserError, suggest
-from maxbatch.finish import Publisher
 from maxbatch.frameworks import family
-from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, Matrix
+from maxbatch.matrix.specs import EnvironmentSpec, Matrix
 from maxbatch.results.digest import private_digest
 from maxbatch.results.format import Run, Verdict
-from maxbatch.scripts.confirm import try_scripts
 
 
 def run_bisection(
     matrix: Matrix, question: Question, options: RunOptions, progress: Progress
 ) -> Path:
     """Returns the run's folder. The report is written however the bisection ends."""
-    model = only_one("model", question.model, matrix.models)
-    model = replace(model, measure=(question.metric,), require=None)
-    ends = find_endpoints(matrix, question)
+    model, ends = question_model(matrix, question), find_endpoints(matrix, question)
+    options = task_options("bisect", matrix, question, options)
+    with (
+        open_task(matrix, model, ends, options, progress) as task,
+        task.part("The bisection could not go on."),
+    ):
+        task.comparer.install_ends(*ends)
+        if question.package:
+            _record(task.comparer.run, *_in_one_package(task, question, ends[0]))
+        else:
+            find_culprits(task, question, check_ends(task.comparer, *ends))
+        task.write_scripts()
+    return task.publisher.folder
+
+
+def task_options(
+    command: str, matrix: Matrix, question: Question, options: RunOptions
+) -> RunOptions:
     # Going deeper is the same task, and reuses the trials.
-    task = f"bisect {private_digest(replace(question, pre=False, nightlies=False, git=None))}"
+    name = f"{command} {private_digest(replace(question, pre=False, nightlies=False, git=None))}"
     typed = [question.environment] if question.environment else [question.old, question.new]
-    options = replace(options, task=task, earlier=run_folders(matrix, *typed))
-    cells = [CellSpec(end, model) for end in ends]
-    with open_engine(matrix, cells, options, progress) as (engine, folder):
-        run, comparer = engine.run, EnvironmentComparer(engine, model)
-        run.baseline, publisher = ends[0].name, Publisher(engine, folder, options.with_source)
-        with publisher.at_end():
-            try:
-                comparer.install_ends(*ends)
-                search = _in_one_package if question.package else _among_differences
-                _record(run, *search(comparer, question, *ends))
-                try_scripts(engine, publisher.exporter(), {})
-                run.finished = True
-            except UnavailableError as error:
-                run.notes.append(f"The bisection could not go on. {error.summary}")
-                publisher.detail = error.detail
-    return folder
+    return replace(options, task=name, earlier=run_folders(matrix, *typed))
+
+
+def find_culprits(task: Task, question: Question, whole: ComparedPair) -> None:
+    """Among all that differs between two environments."""
+    task.comparer.engine.forecast.expect(BISECTION_TRIALS)
+    _record(task.comparer.run, whole, _among_differences(task, question, whole))
 
 
 def _record(run: Run, whole: ComparedPair, search: Iterator[Found]) -> None:
@@ -83,7 +89,7 @@ def _record(run: Run, whole: ComparedPair, search: Iterator[Found]) -> None:
         )
 
 
-def _check_ends(
+def check_ends(
     comparer: EnvironmentComparer, old: EnvironmentSpec, new: EnvironmentSpec
 ) -> ComparedPair:
     comparer.say(f"Checking both ends: {old.name} and {new.name}")
@@ -101,13 +107,14 @@ def _check_ends(
 
 
 def _in_one_package(
-    comparer: EnvironmentComparer, question: Question, *ends: EnvironmentSpec
+    task: Task, question: Question, start: EnvironmentSpec
 ) -> tuple[ComparedPair, Iterator[Found]]:
-    candidates, typed = Candidates(comparer), canonicalize_name(str(question.package))
-    versions = Versions(comparer, candidates, ends[0], typed, question)
+    comparer, candidates = task.comparer, task.candidates
+    typed = canonicalize_name(str(question.package))
+    versions = Versions(comparer, candidates, start, typed, question)
     old, new = versions.find_release(question.old), versions.find_release(question.new)
     if old and new:
-        whole = _check_ends(comparer, versions.release(old), versions.release(new))
+        whole = check_ends(comparer, versions.release(old), versions.release(new))
         return whole, _by_release(comparer, candidates, question, whole)
     if not question.git:
         known = [str(version) for version in reversed(versions.listed(versions.package))]
@@ -116,25 +123,22 @@ def _in_one_package(
     old, new = versions.clone.commit(question.old), versions.clone.commit(question.new)
     if old == new:
         raise UserError(f"--from and --to name the same commit, {old[:SHORT]}.")
-    whole = _check_ends(comparer, versions.commit(old), versions.commit(new))
+    whole = check_ends(comparer, versions.commit(old), versions.commit(new))
     return whole, versions.by_commit(whole, old, new)
 
 
-def _among_differences(
-    comparer: EnvironmentComparer, question: Question, *ends: EnvironmentSpec
-) -> tuple[ComparedPair, Iterator[Found]]:
-    whole = _check_ends(comparer, *ends)
-    kinds = {each.kind for each in whole.differences}
+def _among_differences(task: Task, question: Question, whole: ComparedPair) -> Iterator[Found]:
+    comparer, kinds = task.comparer, {each.kind for each in whole.differences}
     if kinds == {"code"}:
-        return whole, OwnCommits(comparer, whole.after).narrow(whole)
+        return OwnCommits(comparer, whole.after).narrow(whole)
     # Where two entries differ only in their ref, it was a commit that changed their packages.
     old, new = (matrix_entry(comparer.pool.matrix, end) for end in (question.old, question.new))
     is_one_entry = (
         old and new and replace(old.at(None), name=new.name, family=new.family) == new.at(None)
     )
     if "code" in kinds and new and is_one_entry and old != new:
-        return whole, OwnCommits(comparer, new).narrow(whole)
-    return whole, _by_release(comparer, Candidates(comparer), question, whole)
+        return OwnCommits(comparer, new).narrow(whole)
+    return _by_release(comparer, task.candidates, question, whole)
 
 
 def _by_release(

@@ -26,6 +26,11 @@ def only_one(kind: str, typed: str, specs: dict[str, Spec]) -> Spec:
     return specs[names[0]]
 
 
+def question_model(matrix: Matrix, question: Question) -> ModelSpec:
+    model = only_one("model", question.model, matrix.models)
+    return replace(model, measure=(question.metric,), require=None)
+
+
 def find_endpoints(matrix: Matrix, question: Question) -> list[EnvironmentSpec]:
     """Both ends, or for one package the environment from which both are made."""
     if not question.package:

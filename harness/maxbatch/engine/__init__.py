@@ -8,5 +8,7 @@ class Progress(Protocol):
 
     def update(self, task: str, state: str) -> None: ...
 
+    def time_left(self, seconds: float) -> None: ...
+
     def finish(self, task: str, state: str) -> None:
         """With no state, there is nothing new to say of it."""

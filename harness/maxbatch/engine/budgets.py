@@ -93,7 +93,7 @@ class Budgets:
 
     def _start(self, name: str, meter: Meter, measurement: Measurement, attempt: Attempt) -> None:
         pool, task = self.environments, f"{name} under {show_bytes(meter.size)}"
-        pool.progress.update(task, f"checking the {meter.name} meter, {show_bytes(attempt.size)}")
+        pool.progress.update(task, f"testing the budget with {show_bytes(attempt.size)}")
 
         def tell_waiters() -> None:
             self._asleep.add((measurement.key, attempt.size))

@@ -7,6 +7,7 @@ from pathlib import Path
 from maxbatch import paths
 from maxbatch.engine.budgets import Budgets
 from maxbatch.engine.environment_pool import EnvironmentPool
+from maxbatch.engine.forecast import Forecast
 from maxbatch.engine.group_run import GroupRun, Place, Request
 from maxbatch.metrics.plan import compare
 from maxbatch.results.digest import private_digest
@@ -20,6 +21,7 @@ class Engine:
     run: Run
     environments: EnvironmentPool
     meters: Budgets
+    forecast: Forecast
     cells: dict[str, Cell] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)  # by cell id, as `cells` is
     _known: dict[str, Place] = field(default_factory=dict)  # by key
@@ -28,6 +30,7 @@ class Engine:
     def compare(self, request: Request) -> list[Comparison]:
         """Runs whatever trials the verdicts need and the journal lacks."""
         pool, groups = self.environments, self._groups(request)
+        self.forecast.groups = groups
         chosen = [spec for spec in request.cells if spec.id not in request.unchosen]
         pool.install_all(spec.environment for spec in chosen if not pool.record(spec.environment))
         try:

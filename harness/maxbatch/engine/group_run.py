@@ -22,6 +22,15 @@ from maxbatch.results.digest import digest
 from maxbatch.results.format import Cell, Status
 from maxbatch.trial.runner import Answer
 
+_DOING = {
+    "profile": "profiling",
+    "need": "profiling",
+    "search": "trying",
+    "witness": "confirming with",
+    "leak": "looking for a leak at",
+    "time": "timing",
+}
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -87,6 +96,10 @@ class GroupRun:
 
     def __post_init__(self) -> None:
         self._pool, self._trials = self.budgets.environments, self.budgets.trials
+
+    @property
+    def is_done(self) -> bool:
+        return self._plan is not None and self._plan.stage >= len(self._plan.metrics)
 
     def resolve(self) -> None:
         """Finds each cell's key, as things now stand, and goes on from the trials under it."""
@@ -225,7 +238,9 @@ class GroupRun:
         for place, attempt in orders:
             place.running.add(attempt)
             place.jobs[attempt] = job
-            pool.progress.update(place.spec.id, f"{purpose}, {place.cell.search} {attempt.size}")
+            pool.progress.update(
+                place.spec.id, f"{_DOING[purpose]} {place.cell.search} {attempt.size}"
+            )
 
     def _record(self, place: Place, attempt: Attempt, answer: Answer | None) -> None:
         place.end(attempt, answer[0].trial.outcome if answer else None)

@@ -7,13 +7,21 @@ import secrets
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from maxbatch.results.format import Environment, Record
 from maxbatch.results.store import JOURNAL
 from maxbatch.trial.runner import TrialResult
+
+
+class Origin(Record):
+    """How the matrix was named on the command line, and from where."""
+
+    folder: Path
+    matrix: str | None
+    options: dict[str, Any]
 
 
 class RunStarted(Record):
@@ -23,6 +31,7 @@ class RunStarted(Record):
     matrix_id: str
     shard: tuple[int, int] | None
     task: str
+    origin: Origin | None = None
 
 
 class EnvironmentBuilt(Record):

@@ -17,7 +17,8 @@ from maxbatch.engine import Progress
 from maxbatch.engine.budgets import Budgets
 from maxbatch.engine.engine import Engine
 from maxbatch.engine.environment_pool import EnvironmentPool
-from maxbatch.engine.journal import Journal, RunEnded, RunStarted, read_journal
+from maxbatch.engine.forecast import Forecast
+from maxbatch.engine.journal import Journal, Origin, RunEnded, RunStarted, read_journal
 from maxbatch.engine.scheduler import Scheduler
 from maxbatch.engine.trial_log import TrialLog
 from maxbatch.errors import UserError
@@ -44,6 +45,7 @@ class RunOptions:
     shard: Shard | None = None
     task: str = ""  # none for a sweep. Otherwise the command, and what it was asked
     earlier: tuple[Path, ...] = ()  # runs whose trials count here too
+    origin: Origin | None = None
 
 
 @contextlib.contextmanager
@@ -71,6 +73,7 @@ def open_engine(
             matrix_id=private_digest(matrix.path.resolve(), options.shard, options.task),
             shard=options.shard,
             task=options.task,
+            origin=options.origin,
         )
         folder = options.out or _default_folder(new, nights)
         stack.enter_context(claim_folder(folder))
@@ -92,7 +95,7 @@ def open_engine(
         )
         stack.callback(pool.close)
         run = Run(
-            **start.model_dump(exclude={"kind"}),
+            **start.model_dump(exclude={"kind", "origin"}),
             maxbatch=__version__,
             matrix=matrix.path.name,
             layout=digest([cell.id for cell in matrix.cells]),
@@ -103,7 +106,9 @@ def open_engine(
         trials = TrialLog(journal)
         for earlier in options.earlier:
             trials.borrow(earlier)
-        yield Engine(run, pool, Budgets(pool, trials, matrix.meter)), folder
+        forecast = Forecast(progress)
+        scheduler.on_trial_end = forecast.count_trial
+        yield Engine(run, pool, Budgets(pool, trials, matrix.meter), forecast), folder
 
 
 def _open_journal(

@@ -29,7 +29,9 @@ def exponent(points: Points) -> float | None:
 
     def error(power: float) -> float:
         # Divided through by its scale, each point is a*u + b*v = y: two-term least squares.
-        rows = [(1 / s, (size / largest) ** power / s, peaks[size] / s) for size, s in scales.items()]
+        rows = [
+            (1 / s, (size / largest) ** power / s, peaks[size] / s) for size, s in scales.items()
+        ]
         products = (0, 0), (0, 1), (1, 1), (0, 2), (1, 2)
         uu, uv, vv, uy, vy = (sum(row[i] * row[j] for row in rows) for i, j in products)
         determinant = uu * vv - uv * uv

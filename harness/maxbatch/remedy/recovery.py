@@ -8,15 +8,16 @@ from pathlib import Path
 from maxbatch.culprit.candidates import Candidates
 from maxbatch.culprit.comparer import ComparedPair, EnvironmentComparer
 from maxbatch.culprit.endpoints import endpoint, endpoint_pair, only_one, run_folders, stored_run
+from maxbatch.culprit.task import open_task
 from maxbatch.engine import Progress
-from maxbatch.engine.start import RunOptions, open_engine
+from maxbatch.engine.forecast import RECOVERY_TRIALS
+from maxbatch.engine.start import RunOptions
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.errors import UserError
-from maxbatch.finish import Publisher
-from maxbatch.matrix.specs import CellSpec, EnvironmentSpec, Matrix
+from maxbatch.matrix.specs import EnvironmentSpec, Matrix
 from maxbatch.remedy.trials import RemedyTrials
 from maxbatch.results.digest import private_digest
-from maxbatch.results.format import Change, Recovery, Verdict
+from maxbatch.results.format import Change, Recovery, Run, Verdict
 from maxbatch.results.store import load
 
 
@@ -41,20 +42,19 @@ def run_recovery(matrix: Matrix, wish: Wish, options: RunOptions, progress: Prog
         raise UserError(f"{ends[0].name} has no other baseline to take a size from. Give --target.")
     model = replace(model, measure=("max",), require=None)
     # Another target is the same task, and reuses the trials.
-    task = f"recover {private_digest(replace(wish, target=None))}"
-    options = replace(options, task=task, earlier=run_folders(matrix, wish.environment))
-    cells = [CellSpec(end, model) for end in ends]
-    with open_engine(matrix, cells, options, progress) as (engine, folder):
-        run, comparer = engine.run, EnvironmentComparer(engine, model)
-        run.baseline, publisher = ends[-1].name, Publisher(engine, folder, options.with_source)
-        with publisher.at_end():
-            try:
-                _recover(comparer, ends, target, blamed)
-                run.finished = True
-            except UnavailableError as error:
-                run.notes.append(f"No remedy could be tried. {error.summary}")
-                publisher.detail = error.detail
-    return folder
+    name = f"recover {private_digest(replace(wish, target=None))}"
+    options = replace(options, task=name, earlier=run_folders(matrix, wish.environment))
+    with (
+        open_task(matrix, model, ends, options, progress) as task,
+        task.part("No remedy could be tried."),
+    ):
+        task.comparer.run.baseline = ends[-1].name
+        recover(task.comparer, task.candidates, ends, target, blamed)
+    return task.publisher.folder
+
+
+def blamed_in(run: Run) -> list[Change]:
+    return [c for each in run.culprits if each.direction == "regression" for c in each.changes]
 
 
 def _baseline(matrix: Matrix, model: str, typed: str) -> tuple[str | None, list[Change]]:
@@ -64,8 +64,7 @@ def _baseline(matrix: Matrix, model: str, typed: str) -> tuple[str | None, list[
         pairs = [cell.environment.name for cell in matrix.cells if cell.model.name == model]
         return matrix.baseline if matrix.baseline in set(pairs) - {name} else None, []
     run, (path, name) = load(stored[0]), stored
-    blamed = [c for each in run.culprits if each.direction == "regression" for c in each.changes]
-    cells = run.by_side()
+    blamed, cells = blamed_in(run), run.by_side()
     for each in (each for each in run.gating() if each.before.run != run.id):
         before, after = (cells[side.run, side.cell] for side in (each.before, each.after))
         if (after.model, after.environment_key) == (model, name):
@@ -90,19 +89,21 @@ def _measure(
     return pair
 
 
-def _recover(
+def recover(
     comparer: EnvironmentComparer,
+    candidates: Candidates,
     ends: Sequence[EnvironmentSpec],
     target: int | None,
     blamed: Sequence[Change],
 ) -> None:
     pair, start, model = _measure(comparer, ends, target), ends[-1], comparer.model
     size = math.ceil((target or comparer.cell(ends[0]).max or 1) / model.step) * model.step
+    comparer.engine.forecast.expect(RECOVERY_TRIALS)
     comparer.run.recovery = Recovery(cell=comparer.cell(start).id, target=size)
     # A size that is required is run, wherever a bracket ends.
     comparer.model = replace(model, require=size, limit=max(model.limit, size))
     comparer.measure([start])
     if comparer.cell(start).misses_requirement:
         loss = pair if pair and pair.verdict is Verdict.REGRESSION else None
-        RemedyTrials(comparer, Candidates(comparer), start, size).run(loss, blamed)
+        RemedyTrials(comparer, candidates, start, size).run(loss, blamed)
     comparer.run.comparisons = [pair.comparison] if pair else []

@@ -38,8 +38,9 @@ def other_releases(
             along = _along(base, name)
             others[name] = partial(base.with_release, name, str(each.before), followers=along)
     elif loss:
+        timelines = list(comparer.run.timelines)
         units, _ = Search(comparer, candidates).carrying_units(loss)
-        comparer.run.timelines.clear()
+        comparer.run.timelines = timelines
         for each in (c for c in between_releases(loss.differences) if unit_name(c) in units):
             others[each.name] = partial(candidates.mixture, start, loss.before, [unit_name(each)])
     elif "keras" in comparer.imported():

@@ -6,7 +6,7 @@ from pathlib import Path
 from maxbatch.errors import UserError
 from maxbatch.report import html, issue
 from maxbatch.report.benchmark import benchmark_file
-from maxbatch.report.findings import Findings
+from maxbatch.report.findings import ComparisonView, Findings
 from maxbatch.report.gate import gate_cases
 from maxbatch.report.templating import fill
 from maxbatch.results.format import Earlier, Run
@@ -33,8 +33,8 @@ def write_report(run: Run, folder: Path) -> Path:
     return folder / REPORT
 
 
-def narrow(run: Run, wanted: str) -> Run:
-    """Only one finding, given by its number or by the cell or model that it is about."""
+def choose_finding(run: Run, wanted: str) -> ComparisonView:
+    """By its number, or by the cell or model that it is about."""
     changes = Findings(run).changes
     chosen = [v for v in changes if wanted in (str(v.number), v.after.id, v.after.model)]
     if len(chosen) != 1:
@@ -43,7 +43,12 @@ def narrow(run: Run, wanted: str) -> Run:
             f"'{wanted}' is not one finding. The run has {count(len(changes), 'finding')}"
             f"{', each with a number:' if changes else '.'}{listed}"
         )
-    (one,), earlier = chosen, {}
+    return chosen[0]
+
+
+def narrow(run: Run, wanted: str) -> Run:
+    """With only one finding."""
+    one, earlier = choose_finding(run, wanted), {}
     sides = [side for side in (one.old, one.new) if not side.is_from_earlier_run]
     if part := run.earlier.get(name := one.comparison.before.run):
         records = {one.old.cell.environment_key: one.old.environment}
