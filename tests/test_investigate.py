@@ -1,5 +1,6 @@
 """`maxbatch investigate`, over tiny real wheels."""
 
+import re
 import shlex
 import shutil
 import signal
@@ -32,9 +33,8 @@ def test_the_printed_step_tells_the_whole_story_and_resumes(work, index):
     assert process.returncode == 130
     assert changes(work.results()) == [[("lib", "1.1.0", "1.2.0")]]
     assert work.results().verdicts() == {"m@new": "regression"}
-    log.unlink()
     said, results = work.run(*command), work.results()
-    assert "building" not in said.partition("Trying the nightly")[0].rpartition("both ends")[0]
+    assert not re.search(r" batch \d+$", said.partition("Trying the nightly")[0], re.M)
     assert changes(results) == [[("lib", "1.1.0", "1.2.0")]]
     (comparison,) = results["comparisons"]
     assert (comparison["before"]["cell"], comparison["after"]["cell"]) == ("m@old", "m@new")

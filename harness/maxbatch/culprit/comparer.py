@@ -140,10 +140,11 @@ class EnvironmentComparer:
             return None
         if scale := self._scale(whole):
             rise = self._level(after, scale, whole) - self._level(before, scale, whole)
-            if (
-                abs(rise) < self.run.threshold / 2
-                or -back < rise / (scale.after - scale.before) < 0
-            ):
+            # The order of ops varies between processes, and so the need that stands for a cell.
+            ours, theirs = (self._levels(spec, scale) for spec in (before, after))
+            gaps = [rise, *(one - other for one in ours for other in theirs)]
+            is_alike = min(map(abs, gaps)) < self.run.threshold / 2
+            if is_alike or -back < rise / (scale.after - scale.before) < 0:
                 return None
         part = self.compare(before, after)
         counts = part.verdict is whole.verdict or abs(share_of_change(part, whole)) >= back
@@ -220,6 +221,11 @@ class EnvironmentComparer:
             self._one_trial(spec, scale.profile, pair)
         cell = self.cell(spec)
         return math.log(need_at(cell, scale.profile.size) or cell.budget_bytes)
+
+    def _levels(self, spec: EnvironmentSpec, scale: Scale) -> list[float]:
+        """The same for each process that its need was read in."""
+        lines = need.processes if (need := self.cell(spec).need) else []
+        return [math.log(max(line.at(scale.profile.size), 1)) for line in lines]
 
     def _matches_new_side(self, spec: EnvironmentSpec, pair: ComparedPair) -> bool:
         if scale := self._scale(pair):

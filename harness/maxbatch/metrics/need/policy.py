@@ -73,6 +73,9 @@ def _next_size(subject: Subject, fits: list[Trial], ceiling: float) -> float | N
     points = [(t.size, peak) for t in fits if (peak := peak_of(cell, t))]
     if not (is_recorded or points):
         return None
+    small = SMALL_SIZES[0] * model.step
+    if is_recorded and subject.has_cpu_pool and len(fits) == 1 and top >= 2 * small:
+        return small  # a bisection took the one, and a small one is the cheapest beside it
     if found.is_flat:  # it may round its size up
         return min(top * GUIDED_LEAP, model.limit) if ceiling == math.inf else None
     edge = (
