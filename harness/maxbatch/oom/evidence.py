@@ -9,26 +9,35 @@ import functools
 import itertools
 import math
 import re
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from maxbatch.oom.signatures import DTYPE_BYTES, LOOK_ALIKES, REFUSALS, SIGNATURES, VEILS, Signature
 from maxbatch.results.format import Allocation
+from maxbatch.units import show_bytes
 
-_COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\u001b|␛)\[[0-9;]*[A-Za-z]")
+_ESCAPES = "\x1b", "^[", r"\x1b", r"\u001b", "␛"
+_COLOUR = re.compile(rf"(?:{'|'.join(map(re.escape, _ESCAPES))})\[[0-9;]*[A-Za-z]")
 # What CI systems and launchers put in front of every line, even in the middle of a message.
 _STAMP = re.compile(
     r"\n(?:(?:[^\t\n]{1,100}\t[^\t\n]{1,100}\t)?\[?\d{4}-\d\d-\d\dT[\d:.]{8,20}(?:Z|[+-][\d:]{5})?\]?"
-    r"|\[\d\d:\d\d:\d\d[\d.]{0,7}\]|\[rank\d+\]:)"
+    r"|\[\d\d:\d\d:\d\d[\d.]{0,7}\]|\[(?:rank|default)\d+\]:|\(\w{1,60} pid=\d{1,9}\)|\d{1,4}: )"
+    r"(?: ?\[rank\d+\]:)?"
 )
-_SPACE = dict.fromkeys(map(ord, " \t\n\r\f\v\0\xa0\ufeff"))
-_WORD = re.compile(r"[^ \t\n\r\f\v\0\xa0\ufeff]+")
+_SPACES = " \t\n\r\f\v\0\xa0\ufeff"
+_WORD = re.compile(f"[^{_SPACES}]+")
+# Most signatures have one of these, so a few searches rule them all out in most of a long log.
+_STEMS = "emory", "lloc", "ill", "ailed", "rror", "CU", "OOM"
 # The start of a framework's log record, once squashed. Its digits must not join a number before it.
 _RECORD = re.compile(r"\d{4}-\d\d-\d\dT?\d\d:\d\d:\d\d|[IWEF]\d{6}:\d\d:\d{2,10}\.")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _GAVE_UP_ON = re.compile(
     r"Allocator \(\w+\) ran out of memory .{0,200}?requested by op (?P<op>\S+)"
 )
+NEAR = 3000  # characters, within which an error goes on to name its op and its figures
+_TRACEBACK = "Traceback(mostrecentcalllast)"
+_LONGEST_STACK = 30_000
 _MOST_QUOTED = 400
 _MOST_MATCHES = 100
 
@@ -38,9 +47,18 @@ class Log:
 
     def __init__(self, text: str, *, is_intact: bool = False) -> None:
         self.is_intact = is_intact
-        lines = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+        if any(escape in text for escape in _ESCAPES):
+            text = _COLOUR.sub("", text)
+        lines = text.replace("\r\n", "\n").replace("\r", "\n")
         self._text = _STAMP.sub("\n", "\n" + lines)
-        self.squashed = self._text.translate(_SPACE)
+        if self._text.isascii():
+            self.squashed = self._text.translate(dict.fromkeys(map(ord, _SPACES)))
+        else:  # as with a progress bar, where translate takes 40 times as long
+            self.squashed = functools.reduce(lambda t, c: t.replace(c, ""), _SPACES, self._text)
+        self._absent = [stem for stem in _STEMS if stem not in self.squashed]
+
+    def has(self, key: str) -> bool:
+        return not any(stem in key for stem in self._absent) and key in self.squashed
 
     @functools.cached_property
     def records(self) -> str:
@@ -66,6 +84,15 @@ class Log:
     def has_in_a_line(self, words: str, start: int, end: int) -> bool:
         return words in self._text[self._origin(start) : self._origin(end - 1) + 2]
 
+    def stack(self, start: int, end: int) -> str:
+        """This part of `squashed` with its traceback, which only an allocator's own line leads."""
+        text, earliest = self.squashed, max(start - _LONGEST_STACK, 0)
+        if (before := text.rfind(_TRACEBACK, earliest, start)) >= 0:
+            return text[before : end + NEAR]
+        after = text.find(_TRACEBACK, end)
+        later = text[after : after + _LONGEST_STACK] if after >= 0 else ""
+        return text[max(start - NEAR, 0) : end + NEAR] + later
+
     def quote(self, start: int, end: int) -> str:
         """The line that holds this part of `squashed`, or the part alone if that line is long."""
         start, end = self._origin(start), self._origin(end - 1) + 1
@@ -78,10 +105,28 @@ class Log:
 @dataclass(frozen=True)
 class Evidence:
     signature: Signature
-    allocator: str
-    refused: Allocation | None
+    fields: dict[str, str]  # the named groups of its pattern
     log: Log
     span: tuple[int, int]
+
+    @property
+    def allocator(self) -> str:
+        return self.fields.get("allocator", "")
+
+    @functools.cached_property
+    def refused(self) -> Allocation | None:
+        return _refused(self.fields)
+
+    @property
+    def figures(self) -> dict[str, int]:
+        named = self.fields.items()
+        return {name: amount(text) for name, text in named if name.endswith("_bytes")}
+
+    @property
+    def told(self) -> str:
+        """The signature's meaning, with this match's figures in it."""
+        shown = {name: show_bytes(size) for name, size in self.figures.items()}
+        return string.Template(self.signature.meaning).substitute(self.fields | shown)
 
     @property
     def line(self) -> str:
@@ -113,9 +158,9 @@ def find_evidence(text: str) -> Evidence | None:
     return max(found, key=lambda evidence: evidence.requested, default=None)
 
 
-def oom_evidence(log: Log) -> list[Evidence]:
+def oom_evidence(log: Log, among: Sequence[Signature] = SIGNATURES) -> list[Evidence]:
     """A refusal that a framework may get over counts only beside an error that it can cause."""
-    if found := all_evidence(log, SIGNATURES):
+    if found := all_evidence(log, among):
         return found
     is_veiled = all_evidence(log, VEILS) and not all_evidence(log, LOOK_ALIKES)
     return all_evidence(log, REFUSALS) if is_veiled else []
@@ -142,25 +187,25 @@ def all_evidence(log: Log, among: Sequence[Signature]) -> list[Evidence]:
 
 
 def _matches(signature: Signature, log: Log) -> Iterator[Evidence]:
-    for match in signature.pattern.finditer(log.squashed) if signature.key in log.squashed else ():
+    for match in signature.pattern.finditer(log.squashed) if log.has(signature.key) else ():
         if log.is_intact and not log.has_in_a_line(signature.words, *match.span()):
             continue
         # Words quoted whole, as in `if "CUDA out of memory" in ...`, are a program's source.
         quote = log.squashed[max(match.start() - 1, 0) : match.start()]
         if not (quote in ("'", '"') and log.squashed.startswith(f"{quote}in", match.end())):
-            allocator = match.groupdict().get("allocator") or ""
-            yield Evidence(signature, allocator, _refused(match.groupdict()), log, match.span())
+            fields = {name: text for name, text in match.groupdict().items() if text is not None}
+            yield Evidence(signature, fields, log, match.span())
 
 
 def amount(text: str) -> int:
     """Bytes, from a count or from a rounded figure such as 1.53GiB."""
     number, unit = re.split(r"(?=[^\d.]|$)", text, maxsplit=1)
-    scale: int = 1024 ** ("KMGTPE".find(unit[:1] or "B") + 1)
+    scale: int = 1024 ** ("KMGTPE".find(unit[:1].upper() or "B") + 1)
     digits = ".".join(number[:30].split(".")[:2])
     return int(digits) * scale if number.isdigit() else round(float(digits) * scale)
 
 
-def _refused(fields: dict[str, str | None]) -> Allocation | None:
+def _refused(fields: dict[str, str]) -> Allocation | None:
     said = None
     if size := fields.get("amount") or fields.get("rough"):
         said = Allocation(bytes=amount(size), is_rounded=not re.fullmatch(r"\d+(B|bytes)?", size))

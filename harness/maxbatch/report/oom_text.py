@@ -25,8 +25,10 @@ def request(refused: Allocation | None, diagnosis: OomDiagnosis) -> str:
         what += f" for about {show_bytes(size)}"
     elif size:
         what += f" for {show_bytes(size)} ({size:,} bytes)"
-    by = f", made by {diagnosis.op}{_DURING[diagnosis.during]}," if diagnosis.op else ""
-    return f"{what}{by} was refused."
+    during = _DURING[diagnosis.during]
+    if diagnosis.op:
+        return f"{what}, made by {diagnosis.op}{during}, was refused."
+    return f"{what} was refused{during}."
 
 
 def cause(diagnosis: OomDiagnosis) -> str:
@@ -34,16 +36,25 @@ def cause(diagnosis: OomDiagnosis) -> str:
     most = show_bytes(limit or 0)
     held = f"{show_bytes(used or 0)} of {most} was in use"
     match diagnosis.cause:
-        case "too_large":
+        case "too_large" if size and limit and size > limit:
             return f"It could never fit: it alone is more than the limit of {most}."
+        case "too_large":
+            return "It could never fit on this device."
+        case "full" if not limit:
+            return "The pool was full: less was free than the request."
         case "full":
             padding = (diagnosis.map or "").count("x")
             wasted = f" About {padding}% of the pool was padding." if padding >= 5 else ""
+            if (size or 0) + (used or 0) <= (limit or 0):
+                return f"The pool was full: {held}, and overhead and gaps took the rest.{wasted}"
             return f"The pool was full: {held}, which left less than the request.{wasted}"
         case "fragmented":
-            return f"The pool was fragmented: {held}, so enough was free, but not in one piece."
+            known = f"{held}, so " if limit else ""
+            return f"The pool was fragmented: {known}enough was free, but not in one piece."
         case "crowded":
-            return f"The pool could not grow, as if another process held the rest: {held}."
+            return f"The pool could not grow, as if another process held the rest: only {held}."
+    if size and limit and used is not None:
+        return f"{held}, and by the log's own figures the request should have fitted."
     unknown = "what was in use" if limit else "the limit and what was in use"
     lacks = unknown if size else "the request's size"
     known = f"{held}. " if limit and used else ""
