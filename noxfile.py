@@ -96,6 +96,8 @@ for environment in environment_names(
 
 def install(session: nox.Session, group: str) -> None:
     session.install("--compile-bytecode", "--editable", ".", "--group", group)
+    # Where PYTHONDONTWRITEBYTECODE is set, each command that a test runs would compile it all anew.
+    session.run("python", "-m", "compileall", "-q", "harness")
 
 
 @nox.session
@@ -172,6 +174,13 @@ def remedies(session: nox.Session) -> None:
     """Try the catalogue of remedies on TensorFlow, PyTorch and the simulated driver."""
     install(session, "tests")
     session.run("pytest", "tests/long/test_remedies.py", "-v", "-rP", *session.posargs)
+
+
+@nox.session(default=False)
+def tutorial(session: nox.Session) -> None:
+    """Run the tutorial's commands as printed, from a package installed outside the checkout."""
+    install(session, "tests")
+    session.run("pytest", "tests/long/test_tutorial.py", "-v", "-rP", *session.posargs)
 
 
 @nox.session(default=False)

@@ -14,6 +14,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from unittest.mock import Mock
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -193,7 +194,8 @@ class Nights(RuleBasedStateMachine):
         assert self.nights[-1].code == 0
 
 
-def test_no_unaccepted_loss_is_ever_green(tmp_path, monkeypatch):
+@pytest.mark.parametrize("histories", [9, pytest.param(36, marks=pytest.mark.slow)])
+def test_no_unaccepted_loss_is_ever_green(tmp_path, monkeypatch, histories):
     clock, built, build = Mock(), [], environment_pool.ensure_environment
 
     def build_once(*arguments):
@@ -213,5 +215,7 @@ def test_no_unaccepted_loss_is_ever_green(tmp_path, monkeypatch):
     monkeypatch.setattr(environment_pool, "ensure_environment", build_once)
     monkeypatch.setattr(start, "datetime", clock)
     monkeypatch.setattr("maxbatch.report.html.render", lambda *_: "maxbatch")
-    limits = settings(max_examples=36, stateful_step_count=25, suppress_health_check=HealthCheck)
+    limits = settings(
+        max_examples=histories, stateful_step_count=25, suppress_health_check=HealthCheck
+    )
     run_state_machine_as_test(in_a_new_folder, settings=limits)
