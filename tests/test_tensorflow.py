@@ -112,8 +112,8 @@ def test_a_matrix_sets_xla_and_the_precision_and_each_cell_records_them(tf_work)
     models = "{small_dense: {limit: 1, params: {call: train_on_batch}}}"
     matrix(tf_work, f"{{a: {{tensorflow: 2.22.1}}, b: {switched}}}", models, "meter: allocator")
     plain, other = (cell["settings"] for cell in tf_work.sweep()["cells"])
-    assert plain == {"XLA": "off", "precision": "float32"}
-    assert other == {"XLA": "on", "precision": "mixed_bfloat16"}
+    assert plain == {"XLA": "off", "precision": "float32", "step": "Model.train_on_batch"}
+    assert other == plain | {"XLA": "on", "precision": "mixed_bfloat16"}
 
 
 def test_the_option_that_skips_the_pools_wait_reaches_tensorflow(tf_work):

@@ -39,6 +39,7 @@ OWN_WORDS = {
     "Growth": "name op kind role how",
     "AtOneSize": "reason",
     "Leak": "verdict memory",
+    "Pile": "fate by name",
     "CellReference": "run cell",
     "Comparison": "metric reason accepted",
     "Gap": "cell reason baseline accepted",
@@ -71,7 +72,8 @@ _WITHHELD = re.compile(r"<secret>|<private( \d+)?>(/[^/]*)?")
 _PATH = re.compile(r"/|~|<(?!matrix)\w+>/")  # runs of 0.2 have labels such as <cwd>
 # A setting may have been taken from a variable, or be a name that the model chose.
 _ALLOCATORS = "|".join(name for each in FRAMEWORKS.values() for name in each.allocator[1:])
-_SETTING = re.compile(rf"on|off|default|\d+ MiB|(mixed_)?b?float\d+|{_ALLOCATORS}")
+_CALLS = r"(Functional|Sequential|Model)\.(__call__|fit|evaluate|predict|[a-z]+_on_batch)"
+_SETTING = re.compile(rf"on|off|default|\d+ MiB|(mixed_)?b?float\d+|{_ALLOCATORS}|{_CALLS}")
 _HOSTS = r"github\.com|gitlab\.com|files\.pythonhosted\.org|download\.pytorch\.org"
 _PUBLIC_ADDRESS = re.compile(rf"(git\+)?(https://({_HOSTS})/|file://{MATRIX_FOLDER})[^?]*")
 _UPSTREAM = ("https://github.com/keras-team/", "https://github.com/tensorflow/")

@@ -17,6 +17,7 @@ from .cpu_pool import stop_sleeping
 from .cuda import first_card
 from .files import FileLog
 from .framework import Framework, configure
+from .keras_calls import KerasCalls
 from .landlock import allow_writes_only_in
 from .model import load_build, run_model, start_work
 from .process import (
@@ -85,6 +86,7 @@ class _Trial:
         self.request, self.channel = request, Channel(request.channel)
         self.files = FileLog(self.channel)
         self.recorder: Optional[Recorder] = None
+        self.calls = KerasCalls()
 
     def run(self) -> Union[Done, Exited]:
         request, files, send = self.request, self.files, self.channel.send
@@ -93,20 +95,19 @@ class _Trial:
         if request.command:
             return run_command(request, self.channel)
         framework, loop = self._start(), getattr(loops, request.loop)
-        before_step = self.recorder.before_step if self.recorder else lambda: None
         if request.script:
             view = View()
             files.view = view.root
             files.note(request.model, "code")
             self._record(framework)
-            steps = ScriptSteps(framework, request, loop, send, before_step, self.end)
+            steps = ScriptSteps(framework, request, loop, send, self._before_step, self.end)
             run_script(steps, view, [follow_tensorflow, follow_torch, follow_jax, follow_keras])
         if request.model:
             build = load_build(files.read_code(request.model), request.model, "_maxbatch_model")
         else:
             build = test_allocation(framework, request)
         self._record(framework)
-        return run_model(build, loop, start_work(framework, request, send), before_step)
+        return run_model(build, loop, start_work(framework, request, send), self._before_step)
 
     def _start(self) -> Framework:
         request = self.request
@@ -130,6 +131,12 @@ class _Trial:
     def _record(self, framework: Framework) -> None:
         if self.recorder:
             self.recorder.start(framework.keras)
+        self.calls.follow(framework.keras)  # second, since a model inherits the recorder's call
+
+    def _before_step(self) -> None:
+        self.calls.before_step()
+        if self.recorder:
+            self.recorder.before_step()
 
     def end(self, ending: Union[Done, Exited, BaseException]) -> NoReturn:
         try:
@@ -140,6 +147,7 @@ class _Trial:
                     self.channel.send(self.recorder.stop()._replace(**more))
                 modules = sorted({name.partition(".")[0] for name in list(sys.modules)})
                 ending = ending._replace(libraries=loaded_libraries(), modules=modules)
+                ending = ending._replace(settings={**ending.settings, **self.calls.settings()})
         except Exception as error:
             ending = error
         self.files.note_modules()
