@@ -57,13 +57,22 @@ def run_elsewhere(work, script):
     return [subprocess.run(side, shell=True, check=False, **options) for side in sides]
 
 
+def paste_elsewhere(work, snippet):
+    """Does as its setup says, in a folder that has nothing else. Gives each side's last line."""
+    (elsewhere := work.folder.parent / "pasted").mkdir()
+    (elsewhere / "snippet.py").write_text(snippet["text"])
+    options = {"cwd": elsewhere, "env": work.variables, "text": True}
+    ends = (subprocess.check_output(["sh", "-ec", x], **options) for x in snippet["setup"].values())
+    return [end.splitlines()[-1] for end in ends]
+
+
 def figures(ends):
     assert [end.returncode for end in ends] == [0, 0], ends
     return [float(end.stdout.removeprefix("RESULT: ").split()[0]) for end in ends]
 
 
 def test_the_script_reproduces_in_environments_that_its_own_commands_built(work, index):
-    two_releases(work, index, f"{MODEL}\nTEXT = {HOSTILE!r}\n")
+    two_releases(work, index, f"{MODEL}\nTEXT = str({HOSTILE!r})\n")
     assert work.sweep()["scripts"] == []
     assert "--with-source" in work.report()
     assert "--with-source" in (work.folder / "out/issue.md").read_text()
@@ -77,17 +86,25 @@ def test_the_script_reproduces_in_environments_that_its_own_commands_built(work,
     assert [end.returncode for end in ends] == [0, 1]
     assert ends[1].stdout.startswith("RESULT: out of memory")
     issue = (work.folder / "out/issue.md").read_text()
-    assert f"````python\n{text}````" in issue
-    prose = issue.replace(text, "")
+    snippet = script["snippet"]
+    assert f"Attach {script['name']}" in issue
+    assert f"````python\n{snippet['text']}````" in issue
+    prose = issue.replace(snippet["text"], "")
     assert re.findall(r"(?<!\\)<b>|new \||(?<!\\)`old", prose) == []
-    assert "| Python version | 3." in prose
+    assert "The cause is lib, so this is for that project's own tracker." in prose
+    assert " on Python 3." in prose
+    before, after = (int(line.split()[1]) for line in paste_elsewhere(work, snippet))
+    assert (before, after) == pytest.approx((24, 48), abs=2)
+    ran = len(list(work.folder.glob("out/.private/**/snippet-*")))
+    assert work.sweep("--with-source")["scripts"] == [script]
+    assert len(list(work.folder.glob("out/.private/**/snippet-*"))) == ran == 2
 
 
 def test_a_long_script_is_attached_and_data_is_named(work, index):
     work.write("rows.csv", "private,rows")
     two_releases(work, index, f"open('rows.csv')\n{MODEL}\n" + "# padding\n" * 7000)
     (script,) = work.sweep("--with-source")["scripts"]
-    assert script["needs"] == ["the file rows.csv"]
+    assert (script["needs"], script["snippet"]) == (["the file rows.csv"], None)
     assert "private,rows" not in script["text"]
     issue = (work.folder / "out/issue.md").read_text()
     assert len(issue) < MOST_CHARACTERS
@@ -114,6 +131,7 @@ def test_a_script_that_does_not_reproduce_is_not_offered(work, index):
     (script,) = work.sweep("--with-source")["scripts"]
     assert (script["confirmed"], "AssertionError" in script["printed"]["after"]) == (False, True)
     assert not list(work.folder.glob("out/*.py"))
+    assert script["snippet"] is None
     assert "No script is offered" in work.report()
 
 
@@ -245,11 +263,16 @@ def test_a_commands_script_runs_that_command(work, index):
 @pytest.mark.parametrize("runs", ["use: m.py", 'command: [python, m.py, "{batch}"]'])
 def test_a_leaks_script_shows_the_growth(work, index, runs):
     ending = "while __name__ == '__main__':\n    build(1)()"
-    work.write("m.py", f"{PREAMBLE}build = lambda batch: lambda: {LEAKS}\n{ending}")
+    work.write("m.py", f"{PREAMBLE}def build(batch): return lambda: {LEAKS}\n{ending}")
     model = f"{{{runs}, measure: [leak], duration: 1.5, params: {{batch: 1}}}}"
     script = two_values(work, [0, 256], model, "256MiB")
     before, after = figures(run_elsewhere(work, script))
     assert after > max(200_000, 10 * before)
+    if runs.startswith("use"):
+        rates = [float(line.split()[1]) for line in paste_elsewhere(work, script["snippet"])]
+        assert rates == pytest.approx([0, 256], abs=16)
+    else:
+        assert script["snippet"] is None
 
 
 @pytest.mark.parametrize(
@@ -258,7 +281,10 @@ def test_a_leaks_script_shows_the_growth(work, index, runs):
 @pytest.mark.slow
 def test_a_slowdowns_script_shows_the_time(work, index, runs, waits):
     ending = "if __name__ == '__main__':\n    build(1)()"
-    work.write("m.py", f"{PREAMBLE}build = lambda batch: lambda: {WAITS}\n{ending}")
+    work.write("m.py", f"{PREAMBLE}def build(batch): return lambda: {WAITS}\n{ending}")
     script = two_values(work, waits, f"{{{runs}, measure: [time], params: {{batch: 1}}}}")
     before, after = figures(run_elsewhere(work, script))
     assert after >= waits[1] / 1000 > before
+    if runs.startswith("use"):
+        was, now = (float(line.split()[1]) for line in paste_elsewhere(work, script["snippet"]))
+        assert now >= waits[1] > was

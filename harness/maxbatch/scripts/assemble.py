@@ -49,7 +49,8 @@ def assemble(name: str, comments: list[str], source: str, sides: Mapping[str, Sc
             "SIDES = {}", (f"{k!r}: {_side(side, shared, files)}" for k, side in sides.items())
         ),
         _listed("OOM_SIGNS = []", (repr(each.words) for each in SIGNATURES)),
-        "SETUP = " + _literal("\n".join(_setup(k, side.environment) for k, side in sides.items())),
+        "SETUP = "
+        + _literal("\n".join(setup_lines(k, side.environment) for k, side in sides.items())),
         f'if __name__ == "__main__":\n    reproduce(SETUP, SIDES, {run}, OOM_SIGNS)',
     ]
     imports, definitions = _needed_by("\n".join(ending))
@@ -175,7 +176,7 @@ def _literal(text: str) -> str:
     return _quoted_lines(text)
 
 
-def _setup(side: str, environment: Environment) -> str:
+def setup_lines(side: str, environment: Environment) -> str:
     lock = [package.line for package in parse_lock(environment.lock)]
     words = [word for line in lock for word in line.split(" ", 1 if line[:3] == "-e " else 0)]
     minor = ".".join(environment.python.split(".")[:2])

@@ -1,9 +1,9 @@
-"""Writes a script for each regression, and runs it on both sides before it is offered."""
+"""Writes a script and a snippet for each regression, and runs them before they are offered."""
 
 import functools
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from importlib.util import decode_source
 
 from maxbatch.engine.engine import Engine
@@ -12,6 +12,7 @@ from maxbatch.engine.journal import ScriptRan
 from maxbatch.engine.scheduler import Job, Kind
 from maxbatch.environments.libraries import HOME_VARIABLES
 from maxbatch.matrix.carried import Carried
+from maxbatch.matrix.specs import ModelSpec
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Attempt, Metric
 from maxbatch.oom.evidence import find_evidence
@@ -20,6 +21,8 @@ from maxbatch.report import labels
 from maxbatch.results.digest import digest
 from maxbatch.results.format import CellReference, Comparison, Script, Verdict
 from maxbatch.scripts.assemble import ScriptSide, assemble
+from maxbatch.scripts.snippet import PRINTED, Case, Written, write_snippet
+from maxbatch.trial.runner import Control
 from maxbatch.trial.variables import (
     SCRIPT_VARIABLES,
     attempt_variables,
@@ -29,7 +32,7 @@ from maxbatch.trial.variables import (
 from maxbatch.worker.protocol import Request
 
 _RESULT = re.compile(r"^RESULT: (fits|[-+.\de]+ [a-z ]+)$", re.M)
-_FILE = "the file "
+_FILE, _FAILED = "the file ", "It ended with"
 
 
 def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Baseline]) -> None:
@@ -45,18 +48,21 @@ def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Base
             if environment.checkout != after.spec.environment.checkout:
                 continue  # an earlier run does not say which files that commit needs
         models = before.spec.model, after.spec.model
-        # A need alone is asked for where time is short.
-        if (
-            before is not after
-            and each.metric != "need"
-            and all(map(exporter.allows_script, models))
-        ):
+        # A sweep asks for a need alone where time is short.
+        is_wanted = each.metric != "need" or run.task.startswith("investigate")
+        if before is not after and is_wanted and all(map(exporter.allows_script, models)):
             due.append((each, {"before": before, "after": after}))
     pool.install_all(place.spec.environment for _, places in due for place in places.values())
     printed = {e.key: e.printed for e in pool.journal.earlier if isinstance(e, ScriptRan)}
     for each, places in due:
         if not any(pool.records[place.spec.environment.name].problem for place in places.values()):
-            _start(engine, _write(engine, exporter, each, places), _shown_by(each), places, printed)
+            cells = (run.by_side()[side.run, side.cell] for side in (each.before, each.after))
+            case = Case(each, next(cells), next(cells), run.threshold)
+            script, written = _write(engine, exporter, case, places)
+            both = _BothSides(engine, places, _shown_by(each), printed)
+            both.try_script(script)
+            if written:
+                both.try_snippet(script, written, case)
     pool.scheduler.run()
     run.scripts.sort(key=lambda script: script.name)
 
@@ -67,11 +73,10 @@ def _shown_by(comparison: Comparison) -> Metric:
 
 
 def _write(
-    engine: Engine, exporter: Exporter, comparison: Comparison, places: dict[str, Place]
-) -> Script:
-    metric, cells = METRICS[comparison.metric], engine.run.by_side()
-    old, new = (cells[side.run, side.cell] for side in (comparison.before, comparison.after))
-    shown = _shown_by(comparison)
+    engine: Engine, exporter: Exporter, case: Case, places: dict[str, Place]
+) -> tuple[Script, Written | None]:
+    comparison, old, new = case.comparison, case.old, case.new
+    metric, shown = METRICS[comparison.metric], _shown_by(comparison)
     size, model = shown.script_size(comparison, new), places["after"].spec.model
     plain = re.sub(r"\W+", "-", model.name, flags=re.ASCII).strip("-")[:40].strip("-")
     mark = digest(old.measurement_id, new.measurement_id, metric.name, size)[:6]
@@ -88,7 +93,6 @@ def _write(
         homes = [key for key in record.cuda if key.endswith("_home")]
         needs += [f"the folder of {key} in ${HOME_VARIABLES[key]}" for key in homes]
     needs = list(dict.fromkeys(needs))
-    source = decode_source(model.file.read_bytes()) if model.file and model.is_shipped else ""
     values = metric.side_value(comparison, old, new), metric.side_value(comparison, new, old)
     finding = (
         f"The {metric.title(new)} is {values[0]} in {old.id}, and {values[1]} in {new.id}, on a "
@@ -97,14 +101,26 @@ def _write(
     finding += " It prints the peak memory, which grew." * comparison.rests_on_need
     comments = [finding, *(f"It also needs {need}." for need in needs)]
     earlier = comparison.before.run if comparison.before.run != engine.run.id else ""
-    return Script(
+    script = Script(
         before=CellReference(run=earlier, cell=old.id),
         after=new.id,
         metric=metric.name,
         name=name,
-        text=assemble(name, comments, source, sides),
+        text=assemble(name, comments, _shipped_source(model), sides),
         needs=needs,
     )
+    sources = {k: _whole_source(place, carried[k]) for k, place in places.items()}
+    return script, write_snippet(case, sources, sides)
+
+
+def _shipped_source(model: ModelSpec) -> str:
+    return decode_source(model.file.read_bytes()) if model.file and model.is_shipped else ""
+
+
+def _whole_source(place: Place, carried: Carried) -> str:
+    """Of a model that needs no other file."""
+    own = [*carried.texts.values()] if not carried.left_out else []
+    return own[0] if len(own) == 1 else _shipped_source(place.spec.model)
 
 
 def _side(
@@ -141,50 +157,94 @@ def _portable(request: Request, carried: Carried) -> Request:
     return request._replace(model=model, files=carried.texts, relocation=None)
 
 
-def _start(
-    engine: Engine, script: Script, metric: Metric, places: dict[str, Place], known: dict[str, str]
-) -> None:
-    pool = engine.environments
-    printed: dict[str, str] = {}
+@dataclass(frozen=True)
+class _BothSides:
+    engine: Engine
+    places: dict[str, Place]
+    metric: Metric
+    known: dict[str, str]  # what the journal has of earlier runs
 
-    def take(side: str, result: str) -> None:
-        printed[side] = result
-        if len(printed) == len(places):
-            script.printed = {side: printed[side] for side in places}
-            before, after = (each.removeprefix("RESULT: ") for each in script.printed.values())
-            cell, threshold = engine.cells[script.after], engine.run.threshold
-            script.confirmed = metric.script_confirms(before, after, cell, threshold)
-            engine.run.scripts.append(script)
-            outcome = "reproduces" if script.confirmed else "does not reproduce, so is not offered"
-            pool.progress.finish(script.name, f"it {outcome}")
-
-    def on_end(side: str, log: str | None) -> None:
-        if log is not None:
-            pool.journal.keep_log(f"{script.name}-{side}", log)
-            if (result := _result(log)).startswith("RESULT"):
-                pool.journal.add(ScriptRan(key=digest(script.text, side), printed=result))
-            take(side, result)
-
-    pool.progress.update(script.name, "running it in both environments")
-    for side, place in places.items():
-        if result := known.get(digest(script.text, side)):
-            take(side, result)
-            continue
-        runner = pool.runners[place.spec.environment.name]
+    def try_script(self, script: Script) -> None:
+        engine, pool = self.engine, self.engine.environments
         is_whole = not any(need.startswith((_FILE, "a value")) for need in script.needs)
-        work = functools.partial(
-            runner.script, script.text, side, place.spec.model, place.meter, is_whole
-        )
-        kind: Kind = "alone" if metric.runs_alone else "trial"
-        rank = int(side == "before")  # the side that runs out of memory sleeps, so it goes first
-        pool.scheduler.submit(Job(kind, work, functools.partial(on_end, side), rank=rank))
+
+        def work(side: str, control: Control) -> str:
+            place = self.places[side]
+            runner = pool.runners[place.spec.environment.name]
+            return runner.script(
+                script.text, side, place.spec.model, place.meter, is_whole, control
+            )
+
+        def conclude(printed: dict[str, str]) -> bool:
+            script.printed = printed
+            before, after = (each.removeprefix("RESULT: ") for each in printed.values())
+            cell, threshold = engine.cells[script.after], engine.run.threshold
+            script.confirmed = self.metric.script_confirms(before, after, cell, threshold)
+            engine.run.scripts.append(script)
+            return script.confirmed
+
+        self._start(script.name, script.text, work, conclude)
+
+    def try_snippet(self, script: Script, written: Written, case: Case) -> None:
+        """In an empty folder, and with only those variables of the matrix that it names."""
+        snippet, runners = written.snippet, self.engine.environments.runners
+
+        def work(side: str, control: Control) -> str:
+            place = self.places[side]
+            runner = runners[place.spec.environment.name]
+            runner = replace(runner, spec=replace(runner.spec, variables=written.variables[side]))
+            return runner.script(snippet.text, side, place.spec.model, place.meter, True, control)
+
+        def conclude(printed: dict[str, str]) -> bool:
+            snippet.printed = printed
+            script.snippet = snippet if case.is_shown_by(*printed.values()) else None
+            return bool(script.snippet)
+
+        name = script.name.replace("repro", "snippet", 1).removesuffix(".py")
+        self._start(name, digest(script.text, snippet.text, snippet.setup), work, conclude)
+
+    def _start(
+        self,
+        name: str,
+        key: str,
+        work: Callable[[str, Control], str],
+        conclude: Callable[[dict[str, str]], bool],
+    ) -> None:
+        pool = self.engine.environments
+        printed: dict[str, str] = {}
+
+        def take(side: str, result: str) -> None:
+            printed[side] = result
+            if len(printed) == len(self.places):
+                shows_it = conclude({side: printed[side] for side in self.places})
+                outcome = "reproduces" if shows_it else "does not reproduce, so is not offered"
+                pool.progress.finish(name, f"it {outcome}")
+
+        def on_end(side: str, log: str | None) -> None:
+            if log is not None:
+                pool.journal.keep_log(f"{name}-{side}", log)
+                if not (result := _result(log)).startswith(_FAILED):
+                    pool.journal.add(ScriptRan(key=digest(key, side), printed=result))
+                take(side, result)
+
+        pool.progress.update(name, "running it in both environments")
+        kind: Kind = "alone" if self.metric.runs_alone else "trial"
+        for side in self.places:
+            if result := self.known.get(digest(key, side)):
+                take(side, result)
+                continue
+            rank = int(side == "before")  # the side that runs out of memory sleeps, so goes first
+            run, end = functools.partial(work, side), functools.partial(on_end, side)
+            pool.scheduler.submit(Job(kind, run, end, rank=rank))
 
 
 def _result(log: str) -> str:
     """Only what is recognised. An allocator may abort the process before the script can speak."""
     if found := _RESULT.findall(log):
         return f"RESULT: {found[-1]}"
+    if lines := list(PRINTED.finditer(log)):
+        return lines[-1][0]
     if evidence := find_evidence(log):
         return f"RESULT: out of memory: {evidence.recognised}"
     errors = re.findall(r"^[\w.]*?(\w*(?:Error|Exception))\b", log, re.M)
-    return f"It ended with {errors[-1] if errors else 'no result'}."
+    return f"{_FAILED} {errors[-1] if errors else 'no result'}."

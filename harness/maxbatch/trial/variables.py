@@ -18,7 +18,7 @@ from maxbatch.units import GIB
 HASH_SEEDS = 3
 _INHERITED = ("HOME", "USER", "LOGNAME", "PATH")
 SEPARATORS = {"XLA_FLAGS": " ", "TF_XLA_FLAGS": " ", "TF_CPP_VMODULE": ","}
-_THREAD_COUNTS = (
+THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -39,7 +39,7 @@ def attempt_variables(metric: Metric, meter: Meter, seed: int) -> dict[str, str]
 
 
 def framework_variables(ready: InstalledEnvironment, device: Device) -> dict[str, str]:
-    threads = dict.fromkeys(_THREAD_COUNTS, str(device.threads)) if device.threads else {}
+    threads = dict.fromkeys(THREAD_COUNTS, str(device.threads)) if device.threads else {}
     return {"KERAS_BACKEND": ready.framework or "tensorflow", **threads}
 
 
