@@ -231,7 +231,9 @@ def test_a_stored_run_is_judged_once_and_is_then_a_night(team):
     edit(team, *HALVE)
     first = team.sweep()["id"]
     for _ in range(2):
-        assert "did not bear out" in gate(team, "report", "out", *HISTORY, code=3)
+        assert "again did not confirm the difference" in gate(
+            team, "report", "out", *HISTORY, code=3
+        )
         assert len(nights(team)) == 2
     assert "already has this night" in team.output
     assert team.sweep()["id"] != first

@@ -71,7 +71,8 @@ def test_five_nights(work, index):
     assert [(step["position"], step["accepted"]) for step in trend["steps"]] == [
         (2, "lib <i>needs</i> it")
     ]
-    assert "10 → 5. Changed: lib 1.2.0 -&gt; 1.3.0" in work.report()
+    assert "m, largest batch 10 → 5" in work.report()
+    assert "Changed that night: lib 1.2.0 → 1.3.0." in work.report()
     assert len(list(work.folder.glob("history/*/results.json"))) == 5
 
 
@@ -170,7 +171,7 @@ def test_a_year_of_fifty_cells_renders_in_seconds(work):
     work.run("report", "history/n364", "--history", "history", "--out", "out")
     print(f"{time.monotonic() - began:.1f} s")
     assert sum(os.times()[2:4]) - before < 10  # processor time, since other tests run beside it
-    assert work.report().count("against runs, up to this one") == 25
+    assert work.report().count("against runs before this one") == 25
 
 
 def test_parts_measured_apart_are_a_night_only_once_all_are_there(work):

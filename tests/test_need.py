@@ -29,7 +29,7 @@ def test_the_same_batch_with_a_fifth_more_memory_is_a_regression_that_a_script_s
     assert "The memory need of m rose by 20%" in work.output
     said = re.search(r"the part per sample, from about (\S+) MiB to (\S+) MiB", work.output)
     assert list(map(float, said.groups())) == pytest.approx([66, 79.2], rel=0.01)
-    assert "fitted to the meter&#39;s peaks" in work.report()
+    assert "fitted to the peaks of its profiles" in work.report()
     (script,) = results["scripts"]
     assert script["confirmed"]
     assert all(line.endswith("bytes at the peak") for line in script["printed"].values())

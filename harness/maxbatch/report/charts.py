@@ -1,132 +1,183 @@
-"""Inline SVG, drawn by pygal and coloured by the page's own style sheet."""
+"""The page's pictures as figures. templates/pictures.html.j2 draws them.
 
-import re
+Places are shares of the picture, so that it stretches to any width and its text keeps its size.
+"""
+
+import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
-
-import pygal
-from markupsafe import Markup
-from pygal.etree import etree
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, get_args
 
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.need.estimate import is_apart
 from maxbatch.metrics.step_time import stats
-from maxbatch.results.format import Cell, Comparison, Trend
+from maxbatch.profile.growth import MOVED_PEAK
+from maxbatch.report.findings import ComparisonView
+from maxbatch.results.format import Cell, Role, Trend
 from maxbatch.units import MIB, show_bytes
 
-Cells = Mapping[str, Cell]  # by label
+Points = Sequence[tuple[float, float]]
 Trends = Mapping[str, list[Trend]]  # by cell id
-Points = list[tuple[float, float]]
-Series = tuple[Points, str, dict[str, Any]]  # points, classes, pygal's options
 
-COLOURS = 8
-_STYLE = pygal.style.Style(label_font_size=12, major_label_font_size=12, title_font_size=12)
-_BARE = {"js": [], "css": [], "show_legend": False, "style": _STYLE}
-_COMMON = {**_BARE, "width": 480, "margin": 12, "max_scale": 6}
-_LINE, _DOTTED, _RINGS = {"show_dots": False}, {"dots_size": 3}, {"stroke": False, "dots_size": 5}
-
-_DIGITS = re.compile(r"(?<=\d\.\d)\d+")  # a tenth of a pixel is enough
-
-etree.to_etree()  # the same output with and without lxml
+STYLES = 8
+# A role under this share of the larger peak would not be seen in its bar.
+LEAST_SLICE = 0.005
 
 
-class Figure(NamedTuple):
-    svg: Markup
-    caption: str = ""
-    needs_legend: bool = True
+class Side(NamedTuple):
+    """A cell as it is drawn."""
+
+    label: str
+    style: str
+    cell: Cell
 
 
-def colour(index: int) -> str:
-    return f"colour-{index % COLOURS}"
+class Series(NamedTuple):
+    points: Points
+    style: str
+    shape: Literal["line", "dots", "rings", "area"] = "line"  # dots lie on a line, and rings do not
+    label: str = ""
+
+    @property
+    def path(self) -> str:
+        """In thousandths."""
+        return "M" + " ".join(f"{x * 10:.0f} {y * 10:.0f}" for x, y in self.points)
 
 
-def figures(cells: Cells, trends: Trends) -> list[Figure]:
-    """Every metric has a trend. A chart of its own is optional, and is listed here."""
-    own = (figure for draw in (_bars, _peaks, _leaks, _times) for figure in draw(cells))
-    return [*_trends(cells, trends), *own]
+class Plot(NamedTuple):
+    """Its points and ticks are in percent, from the top left."""
+
+    series: list[Series]
+    x_ticks: dict[float, str]
+    y_ticks: dict[float, str]
+    x_title: str
+    y_title: str
+    caption: str
+
+    @property
+    def legend(self) -> dict[str, str]:
+        return {each.label: each.style for each in self.series if each.label}
 
 
-def _svg(chart: Any, description: str, classes: Sequence[str]) -> Markup:
-    """Keep the drawing, and drop pygal's script, styles and tooltips. Text is escaped here."""
-    root = chart.render_tree()
-    for parent in list(root.iter()):
-        for child in list(parent):
-            unwanted = child.tag in ("defs", "desc", "title") or not isinstance(child.tag, str)
-            if unwanted or child.get("class") in ("background", "plot tooltip-overlay"):
-                parent.remove(child)
-        parent.attrib = {key: _DIGITS.sub("", value) for key, value in parent.attrib.items()}
-        names = parent.get("class", "").split()
-        if names[:1] == ["series"]:
-            parent.set("class", f"series {classes[int(names[1].removeprefix('serie-'))]}")
-    root.attrib = {"viewBox": root.get("viewBox"), "role": "img", "aria-label": description}
-    return Markup(ElementTree.tostring(root, encoding="unicode"))
+class Slice(NamedTuple):
+    """Of the memory at the peak."""
+
+    name: str
+    style: str
+    sizes: tuple[float, float]  # before and after
+
+
+def sides_of(cells: Mapping[str, Cell]) -> list[Side]:
+    return [Side(name, f"s{n % STYLES}", cell) for n, (name, cell) in enumerate(cells.items())]
+
+
+def of_model(sides: list[Side], trends: Trends) -> list[Plot]:
+    """Every metric has a trend. A plot of its own is optional, and is listed here."""
+    own = (plot for draw in (_peaks, _leaks, _times) for plot in draw(sides))
+    return [*(plot for name in METRICS for plot in _trends(sides, trends, name)), *own]
+
+
+def of_finding(view: ComparisonView) -> Plot | None:
+    """Its two sides, in the plot that says most of its metric."""
+    sides = [
+        Side(view.label(view.old), "old", view.old.cell),
+        Side(view.label(view.new), "new", view.after),
+    ]
+    if draw := {"leak": _leaks, "time": _times}.get(view.metric.name):
+        return next(draw(sides), None)
+    return next(itertools.chain(_memory_over_step(view, sides), _peaks(sides)), None)
+
+
+def course_of(view: ComparisonView, trends: Trends) -> Plot | None:
+    return next(_trends([Side("", "new", view.after)], trends, view.metric.name), None)
+
+
+def sparkline(trend: Trend) -> list[Series]:
+    """It starts at zero, so that noise looks small."""
+    if not (plot := next(_plot(_course(trend, "ink", ""), "", "", ""), None)):
+        return []
+    under = [(0, 100), *plot.series[0].points, (100, 100)]
+    return [Series(under, "ink", "area"), *plot.series]
+
+
+def slices(view: ComparisonView) -> list[Slice]:
+    """What each side holds at its peak, by role. What changed most is set apart, and comes last."""
+    old, new, size = view.old.cell.use, view.after.use, view.comparison.need_size
+    if not (old and new and size):
+        return []
+    # Two peaks at different moments differ in tensors of every role.
+    top = view.grown if view.grown and view.grown.name != MOVED_PEAK else None
+    found = []
+    for role in get_args(Role):
+        was, now = (sum(p.at(size) for p in use.at_peak if p.role == role) for use in (old, new))
+        if top and top.role == role:
+            was, now = max(was - top.before_bytes, 0), max(now - top.after_bytes, 0)
+        found.append(Slice(f"other {role}" if top and top.role == role else role, role, (was, now)))
+    if top:
+        found.append(Slice(top.name, "grown", (top.before_bytes, top.after_bytes)))
+    least = LEAST_SLICE * sum(max(each.sizes) for each in found)
+    return [each for each in found if max(each.sizes) > least]
+
+
+def _ticks(low: float, high: float, *, whole: bool) -> list[float]:
+    """Up to six round numbers, from `low` to `high`."""
+    least = max((high - low) / 5, whole)
+    steps = (each * 10 ** math.floor(math.log10(least)) for each in (1, 2, 5, 10))
+    step = next(each for each in steps if each >= least)
+    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
 def _plot(
-    series: list[Series], x_title: str, y_title: str, caption: str, least_top: float = 0
-) -> Iterator[Figure]:
-    """Nothing, if there are no points."""
-    if not (series := [each for each in series if each[0]]):
+    series: Iterable[Series], x_title: str, y_title: str, caption: str, least_top: float = 0
+) -> Iterator[Plot]:
+    """Nothing, if there are no points. Below zero, x counts back."""
+    if not (series := [each for each in series if each.points]):
         return
-    xs, ys = zip(*(point for points, _, _ in series for point in points), strict=True)
-    top = max(least_top, *ys)
-    chart = pygal.XY(**_COMMON, height=270, x_title=x_title, y_title=y_title)
-    chart.config.range = min(0, *ys), top * 1.05 or 1
-    chart.config.xrange = min(0, *xs), max(xs) * 1.02
-    chart.config.order_min = 0 if top > 5 else None
-    for points, _, options in series:
-        chart.add("", points, **options)
-    classes = [names for _, names, _ in series]
-    yield Figure(_svg(chart, f"{y_title} against {x_title}", classes), caption)
+    xs, ys = zip(*(point for each in series for point in each.points), strict=True)
+    left, bottom = min(0, *xs), min(0, *ys)
+    right, top = max(left + 1, *xs), max(least_top, *ys) * 1.08 or 1
 
+    def place(x: float, y: float) -> tuple[float, float]:
+        shares = (x - left) / (right - left), (top - y) / (top - bottom)
+        return round(100 * shares[0], 1), round(100 * shares[1], 1)
 
-def _bars(cells: Cells) -> Iterator[Figure]:
-    rows = [(i, label, c) for i, (label, c) in enumerate(cells.items()) if c.max is not None]
-    if not (largest := max((cell.max or 0 for _, _, cell in rows), default=0)):
-        return
-    rows.reverse()  # pygal draws upwards
-    title, height = f"largest {rows[0][2].search} that fits", 70 + 40 * len(rows)
-    chart = pygal.HorizontalBar(
-        **_COMMON, height=height, range=(0, largest), order_min=0, truncate_label=-1, x_title=title
+    yield Plot(
+        [each._replace(points=list(itertools.starmap(place, each.points))) for each in series],
+        {place(x, 0)[0]: f"{abs(x):,.0f}" for x in _ticks(left, right, whole=True)},
+        {place(0, y)[1]: f"{y:,.10g}" for y in _ticks(bottom, top, whole=top > 5)},
+        x_title,
+        y_title,
+        caption,
     )
-    chart.x_labels = [f"{_shorten(label)}: {METRICS['max'].label(cell)}" for _, label, cell in rows]
-    chart.add("", [{"value": cell.max, "node": {"class": colour(i)}} for i, _, cell in rows])
-    yield Figure(_svg(chart, title, [""]), needs_legend=False)
 
 
-def _shorten(label: str) -> str:
-    return label if len(label) <= 26 else f"…{label[-25:]}"
-
-
-def _peaks(cells: Cells) -> Iterator[Figure]:
+def _peaks(sides: list[Side]) -> Iterator[Plot]:
     """A size that ran out of memory is a ring on the budget's line."""
-    first = next(iter(cells.values()))
+    first = sides[0].cell
     budget = first.budget_bytes / MIB
-    lines: list[Series] = []
-    rings: list[Series] = []
-    for index, cell in enumerate(cells.values()):
+    lines, rings = [], []
+    for label, style, cell in sides:
         trials = [t for t in cell.trials if t.purpose in ("profile", "search", "witness")]
         trials = [trial for trial in trials if not is_apart(cell, trial)]
         if peaks := {t.size: t.peak_bytes / MIB for t in trials if t.peak_bytes is not None}:
-            lines.append((sorted(peaks.items()), colour(index), _DOTTED))
+            lines.append(Series(sorted(peaks.items()), style, "dots", label))
         if cell.first_oom:
-            rings.append(([(cell.first_oom, budget)], f"oom {colour(index)}", _RINGS))
+            rings.append(Series([(cell.first_oom, budget)], style, "rings", label))
     if lines:
-        widest = max(size for points, _, _ in lines + rings for size, _ in points) * 1.04
-        cap: Series = [(0, budget), (widest, budget)], "budget", _LINE
-        caption = f"○ out of memory ╌ budget, {show_bytes(first.budget_bytes)}"
-        yield from _plot([cap, *lines, *rings], first.search, "peak, MiB", caption)
+        widest = max(size for each in lines + rings for size, _ in each.points) * 1.04
+        limit = f"the budget, {show_bytes(first.budget_bytes)}"
+        cap = Series([(0, budget), (widest, budget)], "budget", label=limit)
+        yield from _plot([*lines, cap, *rings], first.search, "peak, MiB", "○ out of memory")
 
 
-def memory_over_step(comparison: Comparison, before: Cell, after: Cell) -> Figure | None:
+def _memory_over_step(view: ComparisonView, sides: list[Side]) -> Iterator[Plot]:
     """Both sides at one size. Under each lies the kind of layer that changed most."""
-    size, kinds = comparison.need_size, [entry.kind for entry in comparison.growth[:1]]
-    series: list[Series] = []
-    for index, cell in enumerate((before, after)):
+    size, kinds = view.comparison.need_size, [entry.kind for entry in view.comparison.growth[:1]]
+    series = []
+    for label, style, cell in sides:
         if not (cell.use and cell.need and size):
-            return None
+            return
         share = (size / cell.use.size) ** cell.need.power
         for curve in (each for each in cell.use.curves if not each.kind or each.kind in kinds):
             pairs = zip(curve.fixed_bytes, curve.growing_bytes, strict=True)
@@ -134,31 +185,32 @@ def memory_over_step(comparison: Comparison, before: Cell, after: Cell) -> Figur
             width = 100 / max(len(levels) - 1, 1)
             points = [(number * width, level) for number, level in enumerate(levels)]
             if curve.kind:
-                series.append(([(0, 0), *points, (100, 0)], f"part {colour(index)}", _LINE))
+                series.append(Series([(0, 0), *points, (100, 0)], style, "area"))
             else:
-                series.append((points, colour(index), _LINE))
+                series.append(Series(points, style, label=label))
     caption = f"shaded: {kinds[0]}" if len(series) > 2 else ""
-    y_title = f"MiB at {after.search} {size}"
-    return next(_plot(series, "% of the step's allocations", y_title, caption), None)
+    y_title = f"Through one step at {view.after.search} {size}, MiB"
+    yield from _plot(series, "% of the step's allocations", y_title, caption)
 
 
-def _leaks(cells: Cells) -> Iterator[Figure]:
-    series: list[Series] = []
-    for index, cell in enumerate(cells.values()):
+def _leaks(sides: list[Side]) -> Iterator[Plot]:
+    series = []
+    for label, style, cell in sides:
         for trial in cell.trials_for("leak"):
             if cell.leak and trial.size == cell.leak.size and (samples := trial.samples):
                 memory = samples.device if cell.leak.memory == "device" else samples.resident
                 growth = ((each - memory[0]) / MIB for each in memory)
-                series.append((list(zip(samples.at, growth, strict=False)), colour(index), _LINE))
-    unit = "second" if next(iter(cells.values())).command else "step"
+                points = list(zip(samples.at, growth, strict=False))
+                series.append(Series(points, style, label=label))
+    unit = "second" if sides[0].cell.command else "step"
     return _plot(series, unit, "growth, MiB", "a line for each process", least_top=16)
 
 
-def _times(cells: Cells) -> Iterator[Figure]:
+def _times(sides: list[Side]) -> Iterator[Plot]:
     """The two processes of one round share a place, so that the machine's drift shows in both."""
-    series: list[Series] = []
+    series = []
     places: dict[tuple[frozenset[str | None], int], float] = {}
-    for index, cell in enumerate(cells.values()):
+    for label, style, cell in sides:
         points, rounds = [], Counter[str | None]()
         for trial in cell.trials:
             if trial.step_seconds and cell.time and trial.size == cell.time.size:
@@ -166,27 +218,30 @@ def _times(cells: Cells) -> Iterator[Figure]:
                 key = frozenset((cell.measurement_id, trial.partner)), rounds[trial.partner]
                 place = places.setdefault(key, len(places) + 1)
                 points.append((place, stats(trial.step_seconds).median * 1000))
-        series.append((sorted(points), colour(index), _DOTTED))
+        series.append(Series(sorted(points), style, "dots", label))
     return _plot(series, "round", "step, ms", "the median of each process")
 
 
-def _trends(cells: Cells, trends: Trends) -> Iterator[Figure]:
-    """A ring marks a night on which a change showed."""
-    for name, metric in METRICS.items():
-        title, scale = metric.title(next(iter(cells.values()))) + metric.axis[0], metric.axis[1]
-        series: list[Series] = []
-        for index, cell in enumerate(cells.values()):
-            for trend in (t for t in trends[cell.id] if t.metric == name and len(t.values) > 1):
-                # Nights may be minutes or months apart, so they are drawn evenly, up to this one.
-                nights = enumerate(trend.values, 1 - len(trend.values))
-                points = [(float(night), value * scale) for night, value in nights]
-                steps = [points[step.position] for step in trend.steps]
-                series.append((_corners(points), colour(index), _LINE))
-                series.append((steps, f"oom {colour(index)}", _RINGS))
-        yield from _plot(series, "runs, up to this one", title, "○ a change")
+def _trends(sides: list[Side], trends: Trends, name: str) -> Iterator[Plot]:
+    series = [
+        each
+        for label, style, cell in sides
+        for trend in trends[cell.id]
+        if trend.metric == name
+        for each in _course(trend, style, label)
+    ]
+    title = METRICS[name].title(sides[0].cell) + METRICS[name].axis[0]
+    return _plot(series, "runs before this one", title, "○ a change")
 
 
-def _corners(points: Points) -> Points:
-    """Leaves out the middle of each level stretch."""
+def _course(trend: Trend, style: str, label: str) -> list[Series]:
+    """Nights may be minutes or months apart, so they are drawn evenly. A ring marks a change."""
+    if len(trend.values) < 2:
+        return []
+    nights, scale = enumerate(trend.values, 1 - len(trend.values)), METRICS[trend.metric].axis[1]
+    points = [(float(night), value * scale) for night, value in nights]
+    # The middle of a level stretch adds nothing to its line.
     threes = zip(points, points[1:], points[2:], strict=False)
-    return [points[0], *(b for a, b, c in threes if not a[1] == b[1] == c[1]), points[-1]]
+    corners = [points[0], *(b for a, b, c in threes if not a[1] == b[1] == c[1]), points[-1]]
+    steps = [points[step.position] for step in trend.steps]
+    return [Series(corners, style, label=label), Series(steps, style, "rings")]

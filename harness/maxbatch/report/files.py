@@ -64,7 +64,7 @@ def narrow(run: Run, wanted: str) -> Run:
             "nightly": None,
             "comparisons": [one.comparison],
             "scripts": [one.script] if one.script else [],
-            "culprits": [each for each in run.culprits if each.model == one.after.model],
+            "culprits": one.culprits,
             "trends": [each for each in run.trends if each.cell == one.after.id],
             "earlier": earlier,
         }

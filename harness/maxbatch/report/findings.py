@@ -4,10 +4,14 @@ from collections import defaultdict
 
 from maxbatch.metrics import METRICS
 from maxbatch.report import culprits, growth_text, labels, remedies
-from maxbatch.results.format import Cell, Comparison, Run, Script, Status, Verdict
+from maxbatch.results.format import Cell, Comparison, Culprit, Growth, Run, Script, Status, Verdict
 from maxbatch.units import count, show_bytes
 
 BETWEEN_ENVIRONMENTS = "Between environments (these do not gate)"
+
+
+def is_investigation(run: Run) -> bool:
+    return run.task.startswith("investigate")
 
 
 class SideView:
@@ -30,7 +34,7 @@ class ComparisonView:
         # In a history, what matters is a cell's own course, not how environments differ.
         self.is_main = old.is_from_earlier_run or not run.has_history
         self.is_one_model = old.cell.model == new.cell.model
-        self.against = old.place if self.is_one_model else old.cell.model
+        self.against = self.label(old)
         self.what = self.metric.title(new.cell)
         self.verb = "fell" if self.is_regression == self.metric.higher_is_better else "rose"
         self.change = self.metric.change_text(comparison, old.cell, new.cell)
@@ -38,7 +42,8 @@ class ComparisonView:
         self.can_have_script = self.is_regression and self.is_main and not comparison.reason
         self.can_have_script &= comparison.metric != "need"
         self.script: Script | None = None
-        self.number = 0  # among the run's findings, if it is one
+        self.culprits: list[Culprit] = []
+        self.number, self.heading = 0, ""  # among the run's findings, if it is one
 
     @property
     def known_label(self) -> str:
@@ -46,6 +51,16 @@ class ComparisonView:
         if self.comparison.accepted:
             return f"accepted: {self.comparison.accepted}"
         return f"known since {self.comparison.since:%Y-%m-%d}" if self.comparison.since else ""
+
+    def label(self, side: SideView) -> str:
+        """What tells it from the other side."""
+        return side.place if self.is_one_model else side.cell.model
+
+    def amount(self, side: SideView) -> float:
+        """The figure that `value` puts in words."""
+        if self.metric.name == "need" and side.cell.need and self.comparison.need_size:
+            return side.cell.need.at(self.comparison.need_size)
+        return self.metric.number(side.cell) or 0
 
     def value(self, side: SideView) -> str:
         other = self.new if side is self.old else self.old
@@ -61,6 +76,30 @@ class ComparisonView:
     def need_moved(self) -> str:
         change = self.comparison.need_change or 0
         return f"{'rose' if change > 0 else 'fell'} by {abs(change):.0%}"
+
+    @property
+    def figures(self) -> str:
+        if self.comparison.rests_on_need:
+            return f"memory need {self.need_moved}"
+        return f"{self.what} {self.value(self.old)}\xa0→\xa0{self.value(self.new)}"
+
+    @property
+    def brief(self) -> str:
+        """A change and its cause, short enough for a heading."""
+        what, moved = (
+            self.what,
+            f"{self.verb} from {self.value(self.old)} to {self.value(self.new)}",
+        )
+        if self.comparison.rests_on_need:
+            what, moved = "memory need", self.need_moved
+        if not self.is_one_model:
+            return f"The {what} {moved} between {self.against} and {self.after.model}."
+        where = f"in {self.after.environment}"
+        if blamed := [each for each in self.culprits if each.direction == self.verdict]:
+            is_whole = len(blamed) == 1 and blamed[0].share is None
+            where = f"with {culprits.listed(blamed[0].changes)}"
+            moved, where = (moved, where) if is_whole else (f"{moved},", f"in part {where}")
+        return f"The {what} of {self.after.model} {moved} {where}."
 
     @property
     def sentence(self) -> str:
@@ -84,9 +123,12 @@ class ComparisonView:
         )
 
     @property
+    def grown(self) -> Growth | None:
+        return growth_text.leading(self.comparison)
+
+    @property
     def why(self) -> str:
-        worse = self.new if self.is_regression else self.old
-        name = worse.place if self.is_one_model else worse.cell.model
+        name = self.label(self.new if self.is_regression else self.old)
         return growth_text.why(self.comparison, self.old.cell, self.after, name)
 
     @property
@@ -104,7 +146,7 @@ class ComparisonView:
             for key, value in self.old.cell.settings.items()
             if self.after.settings.get(key, value) != value
         ]
-        sides = self.old.cell, self.after, self.old.name, self.new.name
+        sides = self.old.cell, self.after, self.against, self.label(self.new)
         parts = self.metric.support(self.comparison, *sides), self.comparison.reason
         between = f"Between the two, {' and '.join(hidden)}." if hidden else ""
         return " ".join(filter(None, [*parts, between]))
@@ -120,6 +162,12 @@ def comparison_views(run: Run) -> list[ComparisonView]:
         if view.is_regression:
             origin = each.before.run if old.is_from_earlier_run else ""
             view.script = scripts.get((origin, old.cell.id, new.cell.id, each.metric))
+    # A bisection compares the two sides of each culprit. An investigation has only the two ends.
+    is_paired = len(run.culprits) == len(views) > 1
+    for index, view in enumerate(views):
+        about = (view.after.model, view.metric.name)
+        near = run.culprits[index : index + 1] if is_paired else run.culprits
+        view.culprits = [each for each in near if (each.model, each.metric) == about]
     return views
 
 
@@ -146,17 +194,24 @@ class Findings:
             view.number = number
             heading = "New since the baseline" if run.has_history else "Findings"
             heading = "Known regressions" if view.known_label else heading
-            self.by_heading[heading if view.is_main else BETWEEN_ENVIRONMENTS].append(view)
+            view.heading = heading if view.is_main else BETWEEN_ENVIRONMENTS
+            self.by_heading[view.heading].append(view)
         scripts = (view.script for view in self.changes if view.script)
         self.scripts = {script.name: script.text for script in scripts if script.confirmed}
         self.headline = _headline(run, [v for v in self.views if v.is_main], self.changes)
 
 
-def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonView]) -> str:
+def _headline_of_task(run: Run, changes: list[ComparisonView]) -> str:
+    if is_investigation(run) and changes:
+        return changes[0].brief
     if run.culprits:
         return culprits.sentence(run.culprits[0], run)
-    if run.recovery and run.finished:
-        return remedies.headline(run)
+    return remedies.headline(run) if run.recovery and run.finished else ""
+
+
+def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonView]) -> str:
+    if of_task := _headline_of_task(run, changes):
+        return of_task
     if changes and (lead := changes[0]).is_main:
         return f"{'No new regression. Still: ' if lead.known_label else ''}{lead.sentence}"
     if gaps := [gap.reason for gap in run.gaps if not gap.accepted]:
@@ -173,7 +228,7 @@ def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonVie
     if not views:
         measured = sum(cell.status.has_result for cell in run.cells)
         rest = "with no earlier night to compare" if run.has_history else "none compared"
-        return f"{measured} of {count(len(run.cells), 'cell')} measured {where}, {rest}."
+        return f"{measured} of {count(len(run.cells), 'result')} measured {where}, {rest}."
     if not unchanged:
         return f"No verdict: none of {count(len(views), 'comparison')} {where} was decided."
     rest = f"; {len(views) - unchanged} more could not be decided" if len(views) > unchanged else ""

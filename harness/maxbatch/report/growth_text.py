@@ -15,6 +15,7 @@ _NOUNS = {
     "workspace": "workspace tensors",
     "data": "data tensors",
 }
+_NO_LAYERS = ("optimizer", "loss")
 # A part of the need counts as having grown when it gives at least this share of the whole rise.
 _LEAST_SHARE = 0.25
 
@@ -32,7 +33,7 @@ def _cause(entry: Growth) -> str:
     if entry.name == LAYERS_OUTPUTS:
         return f"{LAYERS_OUTPUTS} are held longer"
     what, op = _NOUNS.get(entry.role, entry.role), f" ({entry.op})" if entry.op else ""
-    if not entry.kind or entry.kind in ("optimizer", "loss"):
+    if not entry.kind or entry.kind in _NO_LAYERS:
         owner = f"the {entry.kind}" if entry.kind else "code outside any layer"
     elif entry.layers <= 1:
         owner = f"the layer {entry.name}"
@@ -44,6 +45,29 @@ def _cause(entry: Growth) -> str:
     if entry.how == "new" and entry.more_tensors == max(entry.layers, 1):
         return f"{owner} keeps one more {what.removesuffix('s')}{op}"
     return f"{owner} {'holds' if entry.how == 'held_longer' else 'keeps'} {_kept(entry, what, op)}"
+
+
+def shared_cause(entry: Growth) -> str:
+    """Without its op and counts, which are one model's own."""
+    if entry.name == LAYERS_OUTPUTS:
+        return _cause(entry)
+    what = _kept(entry, _NOUNS.get(entry.role, entry.role), "")
+    if entry.kind in _NO_LAYERS:
+        return f"the {entry.kind} keeps {what}"
+    return f"{entry.kind} layers keep {what}"
+
+
+def leading(comparison: Comparison) -> Growth | None:
+    """The largest difference that goes the way of the verdict."""
+    sign = 1 if comparison.verdict == "regression" else -1
+    return next((each for each in comparison.growth if each.difference * sign > 0), None)
+
+
+def share(entry: Growth, comparison: Comparison, before: Cell, after: Cell) -> float:
+    """Of the change in need."""
+    if not (before.need and after.need and (size := comparison.need_size)):
+        return 0
+    return entry.difference / (after.need.at(size) - before.need.at(size))
 
 
 def _kept(entry: Growth, what: str, op: str) -> str:
@@ -96,10 +120,10 @@ def why(comparison: Comparison, before: Cell, after: Cell, hungrier: str) -> str
             f"The need {grew} in {hungrier} ({show_change(change * sign)}), which points to "
             "fragmentation, or to memory that only large sizes take."
         )
-    top = next((each for each in comparison.growth if each.difference * sign > 0), None)
+    top = leading(comparison)
     if not (top and before.need and after.need):
         return _by_parts(before, after, size) if sign > 0 else _by_parts(after, before, size)
-    share = top.difference / (after.need.at(size) - before.need.at(size))
-    part = f"{share:.0%} of the change" if share < 0.995 else "all of the change"
-    part += ", and more that is saved elsewhere" * (share > 1.2)
+    given = share(top, comparison, before, after)
+    part = f"{given:.0%} of the change" if given < 0.995 else "all of the change"
+    part += ", and more that is saved elsewhere" * (given > 1.2)
     return f"In {hungrier}, {_cause(top)}: {_amount(top, after, size)}, {part}."

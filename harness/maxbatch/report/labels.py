@@ -5,11 +5,15 @@ import re
 from maxbatch.frameworks import FRAMEWORKS
 from maxbatch.metrics import METRICS
 from maxbatch.metrics.base import Metric
-from maxbatch.results.format import Cell, Environment, Outcome, Trial
+from maxbatch.results.format import Cell, Environment, MeterName, Outcome, Trial
 
 
 def device_label(cell: Cell) -> str:
     return "CPU" if cell.device == "cpu" else cell.device_name
+
+
+def budget_kind(meter: MeterName) -> str:
+    return "the framework's pool" if meter == "allocator" else "the process's memory"
 
 
 def stack(environment: Environment) -> str:

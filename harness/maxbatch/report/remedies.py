@@ -42,6 +42,16 @@ def headline(run: Run) -> str:
     return f"Nothing that was tried reaches {goal}, which fits {cell.max or 'none'}.{best}"
 
 
+def outcome(run: Run) -> str:
+    """The headline of a missed target in short, with one remedy named."""
+    cell, target = start_of(run), run.recovery.target if run.recovery else 0
+    goal = f"{cell.search} {target} of {cell.model}"
+    if not (good := [remedy.name for remedy in run.remedies if remedy.recovers]):
+        return f"Nothing that was tried reaches {goal}."
+    others = f", or {count(len(good) - 1, 'other way')}" if good[1:] else ""
+    return f"{goal[0].upper()}{goal[1:]} fits with {good[0]}{others}."
+
+
 def accumulation(run: Run) -> str:
     """Empty unless the target was missed."""
     cell, cells = start_of(run), {cell.id: cell for cell in run.cells}

@@ -53,6 +53,7 @@ def _environment(suffix: str) -> jinja2.Environment:
     jinja.filters |= {
         "bytes": lambda size: "" if size is None else show_bytes(size),
         "sentence": lambda text: f"{text[:1].upper()}{text[1:].removesuffix('.')}.",
+        "arrows": lambda text: text.replace(" -> ", " → "),
         "fenced": fenced,
     }
     jinja.globals.update(labels=labels, oom_text=oom_text, culprits=culprits, remedies=remedies)

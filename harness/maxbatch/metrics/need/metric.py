@@ -91,7 +91,7 @@ class StepNeed(Metric):
     def sentence(self, cell: Cell) -> str:
         if not cell.need:
             return f"{cell.status}: {cell.reason}".removesuffix(": ")
-        read = "the allocations" if cell.need.source == "allocations" else "the meter's peaks"
+        read = "the allocations" if cell.need.source == "allocations" else "the peaks"
         return f"needs {self.label(cell)}, fitted to {read} of its profiles"
 
     def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
@@ -100,8 +100,8 @@ class StepNeed(Metric):
         counts = [len(need.processes) for need in (before.need, after.need)]
         edges = [need.edge(after.budget_bytes) for need in (before.need, after.need)]
         return (
-            f"By the need of {counts[0]} and {counts[1]} processes, the budget holds an unrounded "
-            f"{after.search} of {edges[0]:.1f} in {old}, and of {edges[1]:.1f} in {new}."
+            f"By the memory that {counts[0]} and {counts[1]} processes asked for, the budget holds "
+            f"a {after.search} of {edges[0]:.1f} in {old}, and of {edges[1]:.1f} in {new}."
         )
 
     def side_value(self, comparison: Comparison, cell: Cell, other: Cell) -> str:

@@ -114,19 +114,20 @@ class LargestSize(Metric):
         if comparison.rests_on_need:
             mixed = [t.size for t in after.trials_for("witness", before)][:1]
             overlap = "".join(
-                f" The edges overlap: {size} did not always part them." for size in mixed
+                f" {after.search.capitalize()} {size} did not always fit on one side only."
+                for size in mixed
             )
             return StepNeed().support(comparison, before, after, old, new) + overlap
-        every = f"{WITNESS_RUNS} times out of {WITNESS_RUNS}"
+        size, every = (
+            f"{after.search} {comparison.witness}",
+            f"{WITNESS_RUNS} times in {WITNESS_RUNS}",
+        )
         is_loss = comparison.verdict is Verdict.REGRESSION
         if comparison.reason:
             outcome = "ran out of memory" if is_loss else "fitted"
-            return f"Witness: {comparison.witness} {outcome} {every} in {new}."
+            return f"In {new}, {size} {outcome} {every}."
         better, worse = (old, new) if is_loss else (new, old)
-        return (
-            f"Witness: {comparison.witness} fitted {every} in {better}, and ran out of memory "
-            f"{every} in {worse}."
-        )
+        return f"In {better}, {size} fitted {every}. In {worse} it ran out of memory every time."
 
     def side_value(self, comparison: Comparison, cell: Cell, other: Cell) -> str:
         return f"{'at least ' if cell.first_oom is None else ''}{cell.max or 'none'}"
@@ -139,11 +140,11 @@ class LargestSize(Metric):
             and before.first_oom
             and after.first_oom
         ):
-            return f"{show_change(comparison.need_change)} in need"
+            return f"{show_change(comparison.need_change)} memory"
         change, span = super().change_text(comparison, before, after), change_range(before, after)
         if change and comparison.verdict.is_change:
             if comparison.need_change is not None and span and span[1] - span[0] > _WIDE_RANGE:
-                return f"{change} ({show_change(comparison.need_change)} in need)"
+                return f"{change} ({show_change(comparison.need_change)} memory)"
             if span is None:
                 return change if after.max == 0 else f"{change} or more"
             if span[1] - span[0] > _WIDE_RANGE:

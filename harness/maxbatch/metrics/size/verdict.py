@@ -131,7 +131,7 @@ def _judge(before: Cell, after: Cell, threshold: float, *, stored: bool) -> Find
             reason = f"{cell.id} never ran out of memory, so {cell.max} is only a lower bound."
             advice = " Raise its 'limit'." if cell.status is Status.AT_LIMIT else ""
             return Finding(Verdict.INCONCLUSIVE, change, reason=reason + advice)
-    reason = "The brackets allow a change of {:+.1%} to {:+.1%}, which spans the threshold."
+    reason = "The sizes tried allow a change of {:+.1%} to {:+.1%}, which spans the threshold."
     reason = reason.format(*_possible_changes(before, after))
     return Finding(Verdict.INCONCLUSIVE, change, reason=reason)
 
@@ -145,7 +145,7 @@ def _judge_witness(claimed: Claim, before: Cell, change: float | None, *, stored
         verdict = Verdict.REGRESSION if claimed.better is before else Verdict.IMPROVEMENT
         return Finding(verdict, change, claimed.size, "" if old else STORED_TRIALS_STAND)
     reason = (
-        f"The witness, {claimed.size}, did not bear out the brackets: "
+        f"Running {before.search} {claimed.size} again did not confirm the difference: "
         f"{', '.join(fits) or 'not run'} in {claimed.better.id}; "
         f"{', '.join(ooms) or 'not run'} in {claimed.worse.id}."
     )
