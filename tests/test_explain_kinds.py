@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 
 from maxbatch.cli.explain import command
 from maxbatch.meters import make_meter
@@ -145,6 +147,13 @@ ON_A_DEVICE = [
     (GAVE_UP.format("1.00MiB", MIB, "_EagerConst") + STATS + COPY, {"kind": "fragmented"}),
     (stack(("keras/backend.py", "batch_set_value")) + COPY, {"kind": "weights"}),
     (stack(("keras/trainer.py", "train_on_batch")) + COPY, {"kind": "unknown"}),
+    ("failed call to cuDevicePrimaryCtxRetain: CUDA_ERROR_OUT_OF_MEMORY", {"kind": "outside_pool"}),
+    (
+        "INTERNAL: Failed to load in-memory CUBIN: CUDA_ERROR_OUT_OF_MEMORY: out of memory",
+        {"kind": "outside_pool"},
+    ),
+    ("Failed to allocate 900 bytes for new constant", {"smaller_batch_helps": False}),
+    ("Insufficient Memory (8:kIOGPUCommandBufferCallbackErrorOutOfMemory)", {"kind": "unknown"}),
     (LONG_STACK, {"op": "net/Mul"}),
     (TENSOR.format("64,8192,8192"), {"cause": "too_large", "smaller_batch_helps": None}),
     (TENSOR.format("2,65536,65536"), {"cause": "too_large", "smaller_batch_helps": False}),
@@ -226,6 +235,13 @@ KILLS = [
     ("container", "trainer-0   0/1   OOMKilled   3   9m"),
     ("container", '"OOMKilled": true,'),
     ("node", "Message: The node was low on resource: memory. "),
+    ("ray", "OutOfMemoryError: Task was killed due to the node running low on memory."),
+    ("job", "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit."),
+    ("job", "=>> PBS: job killed: mem 900kb exceeded limit 800kb"),
+    ("job", "OutOfMemoryError: Container killed due to memory usage"),
+    ("kernel", "train.scope: systemd-oomd killed 3 process(es) in this unit."),
+    ("main_memory", "error: (-4:Insufficient memory) Failed to allocate 900 bytes in function"),
+    ("large_array", f"OpenCV Error: Insufficient memory (Failed to allocate {GIB} bytes) in"),
     ("cgroup", "Memory cgroup out of memory: Killed process 7 (python)"),
     ("kernel", "Out of memory: Killed process 7 (python)"),
     ("notebook", "Your session crashed after using all available RAM."),
@@ -240,6 +256,13 @@ LESSER = [
     ("ambiguous", "shared_memory", "might be caused by insufficient shared memory (shm)."),
     ("ambiguous", "absurd_pool", "failed to allocate 2.00TiB (2199023255552 bytes) from device"),
     ("ambiguous", "driver", "failed to allocate 1.00G from device: HIP_ERROR_OutOfMemory"),
+    (
+        "ambiguous",
+        "driver",
+        "Error: failed once\nfailed to allocate 1G from device: CUDA_ERROR_OUT_OF_MEMORY",
+    ),
+    ("ambiguous", "hidden", "Failed to allocate memory for requested buffer of size 900"),
+    ("not_oom", "triton", "out of resource: shared memory, Required: 900, Hardware limit: 800."),
     ("ambiguous", "killed", "Exit Code: 137"),
     ("ambiguous", "hidden", "someframework: the accelerator is out of memory"),
     ("not_oom", "scheduler", "*** JOB 7 CANCELLED AT 12:00 DUE TO TIME LIMIT ***\ntask 0: Killed"),
@@ -323,6 +346,12 @@ def test_all_advice_exists_and_is_used():
     assert {step for kind in ADVICE["kinds"].values() for step in kind["steps"]} == {
         *ADVICE["steps"]
     }
+
+
+@given(st.lists(st.tuples(st.sampled_from(CASES), st.integers(0, 400), st.integers(0, 400))))
+def test_logs_that_were_cut_and_joined_anywhere_get_an_answer(pieces):
+    log = "".join(case[0][start:][:length] for case, start, length in pieces)
+    assert "What to try:" in said(f"\n{log}")
 
 
 def test_a_terminal_gets_lines_that_fit_it():

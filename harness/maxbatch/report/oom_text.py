@@ -55,7 +55,7 @@ def cause(diagnosis: OomDiagnosis) -> str:
             return f"The pool could not grow, as if another process held the rest: only {held}."
     if size and limit and used is not None:
         return f"{held}, and by the log's own figures the request should have fitted."
-    unknown = "what was in use" if limit else "the limit and what was in use"
+    unknown = "what was in use" if limit else f"the limit{'' if used else ' and what was in use'}"
     lacks = unknown if size else "the request's size"
     known = f"{held}. " if limit and used else ""
     return (
