@@ -114,6 +114,8 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, on real TensorFlow."""
     install(session, "tests")
+    if not session.posargs:  # the long tests must at least load
+        session.run("pytest", "--collect-only", "-qq", "tests/long")
     session.run("pytest", *(session.posargs or [*IN_PARALLEL, "-m", "not slow"]))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from maxbatch.culprit.comparer import OneSize
+from maxbatch.culprit.one_trial import OneTrial
 from maxbatch.device.choose import choose_device
 from maxbatch.engine.group_run import Request
 from maxbatch.engine.start import RunOptions, open_engine
@@ -164,7 +164,7 @@ def test_the_bracket_is_near_the_edge_and_a_fork_does_not_move_it(tf_work):
     with open_engine(matrix, matrix.cells, scan, Quiet()) as (engine, _):
         for spec, one, other in zip(matrix.cells, forked, fresh, strict=True):
             sizes = range(int(one["max"] * 0.88), int(one["first_oom"] * 1.12) + 1)
-            probes = [OneSize(size) for size in sizes]
+            probes = [OneTrial(size) for size in sizes]
             engine.compare(Request([spec], [], probes))
             fits = [probe.trial(engine.cells[spec.id]).outcome == "fit" for probe in probes]
             edge = sizes[0] - 1 + sum(fits)

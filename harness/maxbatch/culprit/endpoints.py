@@ -45,7 +45,7 @@ def find_endpoints(matrix: Matrix, question: Question) -> list[EnvironmentSpec]:
     for typed in (question.old, question.new):
         if not is_version(typed):
             raise UserError(f"'{typed}' is not a version. For a commit, add --git URL.")
-    if spec.user_managed or spec.lock:
+    if spec.user_managed or spec.lock or "nightly" in question.package:
         return [spec]
     # With its pin replaced, the entry has the dependencies of that release's day.
     name, pin = f"{package} {question.old}", Pin(package, version=question.old.lstrip("vV"))
