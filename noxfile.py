@@ -13,7 +13,6 @@
 #   "psutil>=6",
 #   "py-rattler>=0.30",
 #   "pydantic>=2.11",
-#   "pygal>=3.1",
 #   "pytest-benchmark>=5.1",
 #   "pyyaml>=6",
 #   "rich>=14",
