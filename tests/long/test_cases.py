@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from maxbatch import paths
+from maxbatch.metrics.leak import LeakRate
+from maxbatch.results.format import Cell
 from support import MIB, Workspace
 from test_own_project import test_a_project_of_several_files_under_two_requirements_files  # noqa: F401
 from test_programs import test_a_c_program_is_measured  # noqa: F401
@@ -75,19 +77,36 @@ def test_the_known_leaks_are_found_where_they_are(case):
     assert found["eager_zeros@tf2.12-py3.11"] == "leak"
     assert found["eager_zeros@tf2.12-py3.10"] == "none"
     assert found["predict@tf2.12-py3.10"] == found["predict@tf2.12-py3.11"] == "leak"
-    assert found["predict@tf2.22"] != "leak"
+    assert found["eager_zeros@tf2.22"] == "none"
+    assert found["predict@tf2.22"] in ("none", "garbage")
 
 
-def test_the_control_is_no_leak_ten_times_in_ten(case):
+def test_py_function_leaks_in_native_code(case):
+    cell = case("py-function").cell("mapped_py_function@tf2.13")
+    assert cell["leak"]["verdict"] == "leak"
+    assert "outside Python's objects" in LeakRate().sentence(Cell.model_validate(cell))
+
+
+def test_keras_on_pytorch_leaves_tensors_to_the_collector(case):
+    results = case("torch-garbage")
+    before, after = (cell["leak"] for cell in results["cells"])
+    assert (before["verdict"], after["verdict"]) == ("none", "garbage")
+    assert next(x["name"] for x in after["piles"] if x["by"] == "type") == "torch.Tensor"
+    assert list(results.verdicts("leak").values()) == ["regression"]
+    assert [script["confirmed"] for script in results["scripts"]] == [True]
+
+
+def test_the_control_is_no_leak_eleven_times_in_eleven(case):
     matrix = """
         device: cpu
         environments:
           tf2.12: {tensorflow: 2.12.0, env: {REPEAT: [1, 2, 3, 4, 5]}}
+          tf2.15: {tensorflow: 2.15.1}
           tf2.22: {tensorflow: 2.22.1, env: {REPEAT: [1, 2, 3, 4, 5]}}
         models:
           small_dense: {params: {batch: 64, call: train_on_batch}, measure: [leak]}
     """
-    assert [cell["leak"]["verdict"] for cell in case("control", matrix)["cells"]] == ["none"] * 10
+    assert [cell["leak"]["verdict"] for cell in case("control", matrix)["cells"]] == ["none"] * 11
 
 
 def test_the_step_of_exhaustion_is_predicted_within_a_fifth(case):

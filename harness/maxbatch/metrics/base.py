@@ -34,6 +34,8 @@ class Attempt(NamedTuple):
     steps: int | None = None  # where they are not the cell's own
     watches: bool = False
     records: bool = False
+    collects: bool = False
+    counts_early: bool = False
 
 
 @dataclass(eq=False)

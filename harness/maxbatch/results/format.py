@@ -21,7 +21,7 @@ LEAST_STEPS = 3
 DeviceKind = Literal["cpu", "gpu"]
 MeterName = Literal["allocator", "process"]
 MetricName = Literal["max", "need", "leak", "time"]
-LeakVerdict = Literal["leak", "none", "inconclusive"]
+LeakVerdict = Literal["leak", "garbage", "none", "inconclusive"]
 Purpose = Literal["profile", "search", "witness", MetricName]
 Role = Literal["weights", "optimizer", "activations", "gradients", "workspace", "data"]
 Numbers = Literal["same", "rounding", "changes"]  # what may become of those that training computes
@@ -165,6 +165,17 @@ class Samples(Record):
     device: list[int] = []  # the pool, or for a command the card; empty without a reading
 
 
+class Pile(Record):
+    """What Python gained over some steps. With no `name`, all that is not named."""
+
+    fate: Literal["kept", "garbage"]
+    by: Literal["type", "place"]
+    name: str
+    count: int
+    bytes: int
+    steps: int
+
+
 class Line(Record):
     """`fixed_bytes + bytes_per_sample * size**power`."""
 
@@ -267,6 +278,9 @@ class Trial(Record):
     seed: int | None = None
     partner: str | None = None
     samples: Samples | None = None
+    collects: bool = False  # its garbage, before each sample
+    counts_early: bool = False  # Python's objects, before a cache has filled
+    piles: list[Pile] = []
     step_seconds: list[float] = []
     steps: int | None = None  # that it ran, or had begun when it failed
     watches: bool = False  # it went on, to see whether the peak would rise
@@ -295,6 +309,13 @@ class Leak(AtOneSize):
     high: float | None = None
     exhausted_at: int | None = None
     ran_out_at: int | None = None
+    piled_bytes: int | None = None  # the most that memory rose after the first steps
+    is_rising: bool = False  # it still was at the end
+    piles: list[Pile] = []
+
+    @property
+    def rate(self) -> float:
+        return self.bytes_per_step or self.bytes_per_second or 0
 
 
 class Timing(AtOneSize):
@@ -363,6 +384,12 @@ class Cell(Record):
         """Every timed step, of all processes."""
         size = self.time.size if self.time else None
         return [s for trial in self.trials if trial.size == size for s in trial.step_seconds]
+
+    def leak_samples(self) -> list[Samples]:
+        """Of the processes that show what a user would meet."""
+        size = self.leak.size if self.leak else None
+        trials = (t for t in self.trials_for("leak") if t.size == size and not t.collects)
+        return [trial.samples for trial in trials if trial.samples]
 
     def is_final(self, trial: Trial) -> bool:
         """Whether no wait for memory could have changed its outcome."""

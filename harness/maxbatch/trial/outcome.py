@@ -4,7 +4,6 @@ A trial's message is published, so it is made of maxbatch's words and recognised
 Whatever the model said goes in the trial's log.
 """
 
-import math
 import re
 import signal
 from collections.abc import Sequence
@@ -16,15 +15,18 @@ from maxbatch.oom.diagnosis import examine
 from maxbatch.oom.evidence import Log, all_evidence, find_evidence, refused_program
 from maxbatch.oom.signatures import LOOK_ALIKES, VEILS
 from maxbatch.paths import public_name
-from maxbatch.results.format import Allocation, Outcome, Samples, Trial
+from maxbatch.results.format import Allocation, Outcome, Pile, Samples, Trial
 from maxbatch.trial.watch import WorkerOutput
 from maxbatch.units import show_bytes
-from maxbatch.worker.protocol import Raised
+from maxbatch.worker.protocol import Piled, Raised, Sample, thinned
 
-MOST_SAMPLES = 250
 LOG_CHARACTERS = 4000
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_PILE_NAMES = {
+    "type": re.compile(r"(\w{1,60}\.)?\w{1,60}"),
+    "place": re.compile(r"[\w ./-]{1,200}\.(py|pyx|ipynb):\d+"),
+}
 # A framework's own log tells of refused requests that it gets over. A failed op is not one of them.
 _WORKED_AROUND = re.compile(r"^.{0,200}?\.(cc|h|cpp):\d+\](?!.*OP_REQUIRES failed).*", re.M)
 
@@ -126,6 +128,7 @@ def make_trial(output: WorkerOutput, meter: Meter, own: Sequence[Path], folder: 
         refused=judgement.refused,
         before_build=bool(foreign) or not output.ready,
         samples=_samples(output),
+        piles=[_pile(each, folder) for each in output.piles],
     )
     if judgement.outcome is Outcome.OOM:
         text = "\n".join([output.log, *(output.raised.causes if output.raised else ())])
@@ -150,13 +153,22 @@ def excerpt(text: str) -> str:
     return "\n".join([head, "[...]", text[-2 * LOG_CHARACTERS // 3 :].partition("\n")[2]]).strip()
 
 
+def _pile(piled: Piled, folder: Path) -> Pile:
+    """A class or a file can be given any text for a name, so only what looks like one is kept."""
+    name = public_name(Path(piled.name), folder) if piled.by == "place" else piled.name
+    name = name if _PILE_NAMES[piled.by].fullmatch(name) else ""
+    return Pile.model_validate(
+        piled._asdict() | {"name": name, "count": piled.number, "bytes": piled.size}
+    )
+
+
 def _samples(output: WorkerOutput) -> Samples | None:
-    rows = output.samples
+    rows: Sequence[Sample] = output.samples
     if output.exited:  # a command frees its memory as it ends
         rows = rows[: -max(2, len(rows) // 20)] or rows
     if not rows:
         return None
-    rows = rows[:: -math.ceil(len(rows) / MOST_SAMPLES)][::-1]
+    rows = thinned(rows)
     return Samples(
         at=[row.at for row in rows],
         resident=[row.resident for row in rows],

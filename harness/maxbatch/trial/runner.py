@@ -71,7 +71,7 @@ def named_files(command: list[str], folder: Path) -> dict[Path, str]:
 
 
 TEST_ALLOCATION_SECONDS = 900
-# Under the process meter a recorder's own memory would count, so its trial gets this much more.
+# Under the process meter the memory of a recorder or a census would count, so this is added.
 RECORDER_BYTES = 1024 * MIB
 # A timed trial is disturbed least. Where a pool holds the budget, watching is only a guard.
 TIMING_POLL_SECONDS, POOLED_POLL_SECONDS, POLL_SECONDS = 0.25, 0.1, 0.02
@@ -166,13 +166,14 @@ class Runner:
             return request._replace(params={"batch": attempt.size})
         loop = "watch_peak" if attempt.watches else metric.loop
         loop = "run_steps" if attempt.purpose == "profile" and not attempt.watches else loop
+        loop = "examine_memory" if attempt.collects else loop
         request = request._replace(steps=attempt.steps or 1, records=attempt.records, loop=loop)
         if attempt.watches:
             request = request._replace(deadline=model.timeout / 4)
         if metric.follows_memory:
             request = request._replace(
                 duration=model.duration, deadline=0.8 * model.timeout, most_growth=meter.footprint
-            )
+            )._replace(counts_early=attempt.counts_early)
         if checkout := self.spec.checkout:
             request = request._replace(relocation=(str(checkout.tree), str(checkout.root)))
         if model.command:
@@ -189,7 +190,7 @@ class Runner:
     def trial(
         self, model: ModelSpec | None, meter: Meter, attempt: Attempt, control: Control
     ) -> Answer:
-        if attempt.records and meter.resident_limit:
+        if (attempt.records or attempt.collects) and meter.resident_limit:
             meter = replace(meter, size=meter.size + RECORDER_BYTES)
         try:
             request, metric = self.request(model, meter, attempt), metric_of(attempt.purpose)
@@ -204,7 +205,7 @@ class Runner:
             control.cancelled,
             TIMING_POLL_SECONDS if metric.runs_alone else pooled,
             meter.resident_limit,
-            follow=request.duration if request.command else 0,
+            follow=request if request.command and request.duration else None,
             on_idle=control.on_idle if meter.sleeps_aside else None,
         )
         named = named_files(request.command, self.folder) if request.command else {}

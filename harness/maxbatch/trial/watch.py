@@ -14,6 +14,7 @@ from typing import Literal, get_args
 
 from maxbatch.device import host
 from maxbatch.errors import StoppedError
+from maxbatch.metrics.leak import follow_until
 from maxbatch.reaper import reaper
 from maxbatch.trial.launch import Child, Launch, WorkerPipes, has_exited, idle_at
 from maxbatch.trial.tree import Tree, tree_memory
@@ -52,7 +53,7 @@ class Limits:
     cancelled: threading.Event  # once set, the trial ends with no outcome
     poll: float
     resident: int | None = None  # the process meter's budget
-    follow: float = 0  # sample memory from here for this long, then stop the trial
+    follow: Request | None = None  # sample memory from here as this asks, then stop the trial
     gauge: Callable[[], int] | None = None  # reads the card
     on_idle: Callable[[float], None] | None = None
     on_poll: Callable[[], None] = lambda: None
@@ -65,6 +66,7 @@ class WorkerOutput:
     facts: dict[str, str] = field(default_factory=dict)
     files: list[FileUsed] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
+    piles: list[protocol.Piled] = field(default_factory=list)
     ready: Ready | None = None
     steps: list[protocol.Step] = field(default_factory=list)  # those that it began, if it tells
     recorded: Recorded | None = None
@@ -156,7 +158,7 @@ class _Watcher:
         self._answers, self._log = answers, log
         self._buffers = {answers: bytearray(), log: bytearray()}
         self._open = [answers, log]
-        self._ready_at = 0.0
+        self._ready_at = self._horizon = 0.0
         self._ticks: int | None = None  # its processor time
         self._worked_at = 0.0
         self._pooled: list[int] = []  # what a command's pools had in use at each sample
@@ -185,9 +187,7 @@ class _Watcher:
         for _ in range(64):  # bounded, in case a writer got away
             if not self._read(0):
                 break
-        if self._pooled and any(each.peak for each in output.pools.values()):
-            rows = zip(output.samples, self._pooled, strict=True)
-            output.samples = [sample._replace(pool=used) for sample, used in rows]
+        output.samples = self._samples()
         output.own_files, output.child_files = self._tree.most_file_bytes()
         output.whole_log = self._buffers[self._log].decode(errors="replace")
         return output
@@ -227,6 +227,8 @@ class _Watcher:
                 self._output.files.append(event)
             case Sample():
                 self._output.samples.append(event)
+            case protocol.Piled():
+                self._output.piles.append(event)
             case protocol.Step():
                 self._output.steps.append(event)
             case Recorded():
@@ -252,7 +254,7 @@ class _Watcher:
             output.card = card if card is None else max(output.card or 0, card)
             if limits.resident and output.resident > limits.resident:
                 return "budget"
-            if limits.follow and self._sample(resident, card) >= limits.follow:
+            if limits.follow and self._is_followed(self._sample(resident, card), limits.follow):
                 return "followed"
         if used > limits.footprint and host.free_memory() < MACHINE_RESERVE:
             return "machine"
@@ -264,3 +266,17 @@ class _Watcher:
             samples.append(Sample(at, resident, card))
             self._pooled.append(sum(each.current or 0 for each in self._output.pools.values()))
         return at
+
+    def _samples(self) -> list[Sample]:
+        """A command's pools say more than the card does, where they can be read."""
+        samples = self._output.samples
+        if not self._pooled or not any(each.peak for each in self._output.pools.values()):
+            return samples
+        return [x._replace(pool=used) for x, used in zip(samples, self._pooled, strict=True)]
+
+    def _is_followed(self, seconds: float, request: Request) -> bool:
+        if seconds >= max(self._horizon, request.duration):
+            until = follow_until(self._samples(), seconds, request.duration)
+            self._horizon = min(until, request.deadline)
+            return seconds >= self._horizon
+        return False

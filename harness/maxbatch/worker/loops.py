@@ -9,17 +9,19 @@ import os
 import statistics
 import tempfile
 import time
+import tracemalloc
 from typing import Callable, Generator, List, NamedTuple, Tuple
 
-from .floor import LEAK_BYTES, QUIET_BYTES, QUIET_PER_STEP, floors, rate
+from .census import Tally, count_places, count_types, gained
+from .floor import FIRST_STEPS, LEAK_BYTES, courses_of, follow_until, piled_up
 from .framework import Framework, read_settings
 from .process import most_file_bytes, resident_bytes, resident_high_water, restart_high_water
 from .protocol import MOST_RISING_STEPS, RISE, Done, Event, Request, Sample, Step
 from .tree_memory import TreeMemory, process_family
 from .turns import share_cores, swap_turns
 
-LEAK_SAMPLES, LEAK_LEAST_STEPS, LEAK_MOST_EXTENSION = 200, 32, 5
-COLLECT_AT = 0.75
+LEAK_SAMPLES, LEAK_LEAST_STEPS = 200, 32
+COLLECTIONS = 16
 WARM_UP_SECONDS, TIMED_SECONDS = 0.3, 1.0
 TIMED_LEAST_STEPS, TIMED_MOST_SAMPLES = 5, 100
 # A peak is watched for so many steps within so many seconds, and for more if they are quick.
@@ -103,18 +105,21 @@ def is_worth_watching(steps: int, peak_step: int, began: float, request: Request
     return is_rising or any(steps < most and seconds < limit for most, limit in WATCHES)
 
 
-def follow_memory(work: Workload) -> Steps:
-    """Report memory between steps, for `duration` seconds or a least number of steps.
+def take_sample(work: Workload, tree: TreeMemory, steps: int) -> Sample:
+    """A loader's process may be what leaks, so the whole tree is read."""
+    whole = tree.read(process_family(os.getpid())) - work.baseline
+    sample = Sample(steps, whole, work.framework.current())
+    work.send(sample)
+    return sample
 
-    One full collection is made, late. A window shorter than the collector's own period would
-    otherwise show garbage as a clean leak.
-    """
+
+def follow_memory(work: Workload) -> Steps:
+    """Report memory between steps, for `duration` seconds and then while the answer is open."""
     request, start = work.request, time.monotonic()
-    steps, progress, collected, horizon, sent = 0, 0.0, False, request.duration, start
+    steps, horizon, sent = 0, request.duration, start
     samples: List[Sample] = []
-    tree = TreeMemory(tempfile.gettempdir(), 0)  # a loader's process may be what leaks
-    copied = 0
-    while progress < 1:
+    tree = TreeMemory(tempfile.gettempdir(), 0)
+    while True:
         yield
         steps += 1
         now, used = time.monotonic(), resident_bytes() - work.baseline
@@ -123,45 +128,90 @@ def follow_memory(work: Workload) -> Steps:
         # Quick steps can exhaust the budget between two timed samples, so their count matters too.
         is_due = not samples or steps >= samples[-1].at * (1 + 1 / LEAK_LEAST_STEPS)
         if is_due or now - sent >= horizon / LEAK_SAMPLES:
-            whole = tree.read(process_family(os.getpid())) - work.baseline - copied
-            samples.append(Sample(steps, whole, work.framework.current()))
-            work.send(samples[-1])
+            samples.append(take_sample(work, tree, steps))
             sent = now
-        if not collected and now - began >= COLLECT_AT * horizon and is_creeping(samples):
-            horizon = min(horizon * 1.25, request.duration * LEAK_MOST_EXTENSION)
-        progress = max(
-            min((now - began) / horizon, steps / LEAK_LEAST_STEPS),
-            (now - start) / request.deadline,
-            max(used - first, samples[-1].resident - samples[0].resident) / request.most_growth,
-        )
-        if progress >= COLLECT_AT and not collected:
-            collected = True
-            copied = collect_once(tree)
-    return Done(f"{fastest_growth(samples):.0f} bytes of growth a step")
+        is_over = steps >= LEAK_LEAST_STEPS and now - began >= horizon
+        if is_over:
+            horizon = follow_until(samples, now - began, request.duration)
+            is_over = now - began >= horizon
+        grown = max(used - first, samples[-1].resident - samples[0].resident)
+        if is_over or now - start >= request.deadline or grown >= request.most_growth:
+            return Done(say_growth(samples))
 
 
-def collect_once(tree: TreeMemory) -> int:
-    """Returns the bytes that it cost: it copies each page that it visits and a fork shares."""
-    family = process_family(os.getpid())
-    before = max(tree.read(family), tree.read(family))
-    if gc.isenabled():
-        gc.collect()
-    return max(tree.read(family) - before, tree.read(family) - before, 0) * (len(family) > 1)
-
-
-def is_creeping(samples: List[Sample]) -> bool:
-    """Rising since warm-up, but by too little so far for a verdict either way."""
-    last = samples[-1]
-    first = next(sample for sample in samples if sample.at >= last.at / 3)
-    growth = max(last.resident - first.resident, (last.pool or 0) - (first.pool or 0))
-    return max(QUIET_BYTES, QUIET_PER_STEP * (last.at - first.at)) < growth < LEAK_BYTES * 7 / 8
+def say_growth(samples: List[Sample]) -> str:
+    """The height of garbage or of a cache, where there is much of it and no leak. Else the pace."""
+    at = [each.at for each in samples]
+    resident, pool = [each.resident for each in samples], [each.pool or 0 for each in samples]
+    height = max(piled_up(at, resident), piled_up(at, pool))
+    rises = any(
+        each.keeps_rising or (each.rise >= LEAK_BYTES and not each.is_quiet)
+        for each in courses_of(samples)
+    )
+    if height >= LEAK_BYTES / 2 and not rises:
+        return f"{height:.0f} bytes piled up"
+    return f"{fastest_growth(samples):.0f} bytes of growth a step"
 
 
 def fastest_growth(samples: List[Sample]) -> float:
-    """Of resident memory and the pool."""
-    memories = [each.resident for each in samples], [each.pool or 0 for each in samples]
-    found = [floors([each.at for each in samples], memory) for memory in memories]
-    return max(rate(each[0], each[-1]) if each else 0 for each in found)
+    return max((each.rate for each in courses_of(samples)), default=0)
+
+
+def examine_memory(work: Workload) -> Steps:
+    """Run as many steps as other processes did, but collect garbage before each sample.
+
+    Counting leaves holes in the heap that a slow leak could fill unseen, so it comes afterwards.
+    Only a cache has to be counted before it fills.
+    """
+    request, start = work.request, time.monotonic()
+    tree, stride = TreeMemory(tempfile.gettempdir(), 0), max(request.steps // COLLECTIONS, 1)
+    steps, first = 0, None
+    while steps < request.steps and time.monotonic() - start < request.deadline:
+        more = 1 if steps < FIRST_STEPS else stride
+        yield from repeat(work, more)
+        steps += more
+        if steps == FIRST_STEPS and request.counts_early:
+            collect()
+            first = count_types()
+        collect()
+        take_sample(work, tree, steps)
+    earlier_steps = steps - FIRST_STEPS if first else 0
+    yield from count_piles(work, max(stride // 2, 2), first or count_types(), earlier_steps)
+    return Done()
+
+
+def count_piles(
+    work: Workload, steps: int, first: Tally, earlier_steps: int
+) -> Generator[None, None, None]:
+    """Tell what Python has kept since the `first` count, and what garbage one step leaves."""
+    tracemalloc.start()
+    places = []
+    for _ in range(2):  # what the first steps hold only stands in for what was there before
+        yield from repeat(work, steps)
+        collect()
+        places.append(count_places())
+    is_collected = gc.isenabled()
+    gc.disable()
+    yield
+    places.append(count_places())
+    tracemalloc.stop()
+    with_garbage = count_types()
+    if is_collected:
+        gc.collect()
+    kept = count_types()
+    for each in (
+        *gained("kept", "type", first, kept, earlier_steps + 2 * steps + 1),
+        *gained("kept", "place", places[0], places[1], steps),
+        *gained("garbage", "type", kept, with_garbage, 1),
+        *gained("garbage", "place", places[1], places[2], 1),
+    ):
+        work.send(each)
+
+
+def collect() -> None:
+    """Where the model has turned the collector off, its garbage is a leak."""
+    if gc.isenabled():
+        gc.collect()
 
 
 def time_steps(work: Workload) -> Steps:

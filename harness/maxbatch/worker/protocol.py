@@ -1,13 +1,15 @@
 """What a worker is asked, and the events with which it answers. The parent imports this too."""
 
 import json
+import math
 import os
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 # A step's peak counts as higher than an earlier one from this factor on.
 RISE = 1.03
 # A peak that has risen is watched as long again, up to this step. A leak's never stops rising.
 MOST_RISING_STEPS = 32
+MOST_SAMPLES = 250
 # An environment that maxbatch built has this file at its top.
 MANIFEST = "maxbatch.json"
 
@@ -54,6 +56,7 @@ class Request(NamedTuple):
     duration: float = 0
     deadline: float = 0
     most_growth: int = 0
+    counts_early: bool = False  # Python's objects, before a cache has filled
     turns: Optional[Tuple[int, int, bool]] = None  # the pipes to take and give, and who is first
     channel: int = 0
 
@@ -76,6 +79,22 @@ class Sample(NamedTuple):
     at: float
     resident: int
     pool: Optional[int]
+
+
+def thinned(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """Those that a trial keeps. The last is one of them."""
+    return samples[:: -math.ceil(len(samples) / MOST_SAMPLES) or -1][::-1]
+
+
+class Piled(NamedTuple):
+    """What Python gained over some steps."""
+
+    fate: str  # kept, or garbage
+    by: str  # type, or place
+    name: str
+    number: int
+    size: int
+    steps: int
 
 
 class Step(NamedTuple):
@@ -159,7 +178,18 @@ class Exited(NamedTuple):
 
 
 Event = Union[
-    Started, FileUsed, Ready, Sample, Step, Recorded, PoolUse, HighWater, Done, Raised, Exited
+    Started,
+    FileUsed,
+    Ready,
+    Sample,
+    Piled,
+    Step,
+    Recorded,
+    PoolUse,
+    HighWater,
+    Done,
+    Raised,
+    Exited,
 ]
 
 

@@ -48,7 +48,7 @@ class ScriptSteps:
         self._before_step, self._end, self._pid = before_step, end, os.getpid()
         self.request, self.script = request, Script(*request.script or ())
         self.is_timed = request.loop == "time_steps"
-        self.is_endless = self.is_timed or request.loop == "follow_memory"
+        self.is_endless = self.is_timed or request.loop in ("follow_memory", "examine_memory")
         self.count = self.loop_depth = self.call_depth = self._calls = 0
         self.has_optimizer = self.is_filled = self.was_cut = self.is_shortened = False
         self.gradients = self.updates = 0
