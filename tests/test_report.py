@@ -182,6 +182,18 @@ def test_a_simulated_card_is_labelled_at_the_top(page):
     )
 
 
+def test_a_leak_on_both_sides_is_no_finding_and_is_still_shown(page):
+    run = stored("format-1-leak-and-time")
+    show(page, run)
+    assert page.inner_text(".answer strong") == "✓ Safe"
+    for cell in run.cells:
+        cell.leak.verdict, cell.leak.bytes_per_step = "leak", 2**20
+    show(page, run)
+    assert page.inner_text(".answer strong") == "? Not known to be safe"
+    assert page.inner_text("header").count("leaks 1 MiB a step") == 2
+    assert page.locator("#piles .plot:visible").count() == 2
+
+
 def test_scripts_past_the_limit_come_from_the_pages_data(tmp_path, monkeypatch):
     monkeypatch.setattr(html, "MOST_DOWNLOADS", 1)
     run = stored("sweep")

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from large_runs import changed, fifty_cells, stored
 from maxbatch.profile.growth import MOVED_PEAK
 from maxbatch.report.answer import answer
+from maxbatch.report.files import narrow
 from maxbatch.report.findings import Findings
 from maxbatch.report.gate import gate_cases
 from maxbatch.report.stories import stories
@@ -62,6 +63,19 @@ def test_a_culprit_outranks_the_kind_of_growth():
     assert stories(Findings(run).changes, run.threshold)[0].why == ""
 
 
+def test_a_culprit_goes_only_with_the_comparison_that_it_is_known_to_belong_to():
+    def blamed(run):
+        return [[x.changes[0].name for x in view.culprits] for view in Findings(run).changes]
+
+    two = [culprit("resnet_probe", "a"), culprit("resnet_probe", "b")]
+    run = changed(FIFTY, task="bisect 1", culprits=two, comparisons=FIFTY.comparisons[1:3])
+    assert blamed(run) == [["a"], ["b"]]
+    assert blamed(narrow(run, "2")) == [["b"]]
+    assert blamed(changed(run, culprits=two[:1])) == [[], []]
+    (ends,) = Findings(changed(run, comparisons=run.comparisons[:1])).changes
+    assert (ends.culprits, ends.brief.endswith("17, in part with a 1 -> 2.")) == (two, True)
+
+
 def test_a_further_loss_in_a_later_environment_is_a_story_of_its_own():
     run = fifty_cells()
     assert told(run)[0] == [f"resnet_probe@tf2.{minor}" for minor in (20, 21, 22)]
@@ -113,6 +127,7 @@ FLAWS = {
     "has no result: failed": lambda run: setattr(run.cells[5], "status", Status.FAILED),
     "misses the required batch 18": lambda run: setattr(run.cells[3], "require", 18),
     "leaks 1 MiB": lambda run: setattr(run.cells[6], "leak", LEAK),
+    "of garbage": lambda run: setattr(run.cells[0], "leak", changed(LEAK, verdict="garbage")),
     "Nothing fits": lambda run: setattr(run.cells[7], "max", 0),
 }
 

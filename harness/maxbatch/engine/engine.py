@@ -72,12 +72,10 @@ class Engine:
         order = {spec.id: number for number, spec in enumerate(self.environments.matrix.cells)}
         run.cells = sorted(self.cells.values(), key=lambda cell: order.get(cell.id, len(order)))
         reason = self.meters.reason
-        notes = (
-            [f"Every cell is measured by the process meter, because {reason}."] if reason else []
-        )
+        notes = [f"Each budget is on the process's memory, because {reason}."] if reason else []
         notes += [
             f"The peak of {model} never stopped rising in the baseline, and only there: it leaks. "
-            f"So every cell of it ran {steps} steps. To follow the leak, say 'measure: [leak]'."
+            f"So it ran {steps} steps everywhere. To follow the leak, say 'measure: [leak]'."
             for model, steps in self._steps.items()
         ]
         run.notes += [note for note in notes if note not in run.notes]

@@ -89,6 +89,10 @@ def of_finding(view: ComparisonView) -> Plot | None:
     return next(itertools.chain(_memory_over_step(view, sides), _peaks(sides)), None)
 
 
+def of_pile(cell: Cell) -> Iterator[Plot]:
+    return _leaks([Side(cell.environment, "new", cell)])
+
+
 def course_of(view: ComparisonView, trends: Trends) -> Plot | None:
     return next(_trends([Side("", "new", view.after)], trends, view.metric.name), None)
 
@@ -201,7 +205,8 @@ def _leaks(sides: list[Side]) -> Iterator[Plot]:
                 memory = samples.device if cell.leak.memory == "device" else samples.resident
                 growth = ((each - memory[0]) / MIB for each in memory)
                 points = list(zip(samples.at, growth, strict=False))
-                series.append(Series(points, style, label=label))
+                collected = Series(points, "collected", label="with garbage collected")
+                series.append(collected if trial.collects else Series(points, style, label=label))
     unit = "second" if sides[0].cell.command else "step"
     return _plot(series, unit, "growth, MiB", "a line for each process", least_top=16)
 

@@ -81,7 +81,11 @@ class ComparisonView:
     def figures(self) -> str:
         if self.comparison.rests_on_need:
             return f"memory need {self.need_moved}"
-        return f"{self.what} {self.value(self.old)}\xa0→\xa0{self.value(self.new)}"
+        old, new = self.value(self.old), self.value(self.new)
+        is_short = self.metric.name != "leak"  # whose values are phrases
+        return (
+            f"{self.what} {old}\xa0→\xa0{new}" if is_short else f"{self.what} from {old} to {new}"
+        )
 
     @property
     def brief(self) -> str:
@@ -162,13 +166,22 @@ def comparison_views(run: Run) -> list[ComparisonView]:
         if view.is_regression:
             origin = each.before.run if old.is_from_earlier_run else ""
             view.script = scripts.get((origin, old.cell.id, new.cell.id, each.metric))
-    # A bisection compares the two sides of each culprit. An investigation has only the two ends.
-    is_paired = len(run.culprits) == len(views) > 1
-    for index, view in enumerate(views):
-        about = (view.after.model, view.metric.name)
-        near = run.culprits[index : index + 1] if is_paired else run.culprits
-        view.culprits = [each for each in near if (each.model, each.metric) == about]
+    _blame(run, views)
     return views
+
+
+def _blame(run: Run, views: list[ComparisonView]) -> None:
+    """A bisection compares the two sides of each culprit, in order. An investigation has only its
+    two ends. Any other count leaves it open which culprit goes with which, so none is given.
+    """
+    for about in {(each.model, each.metric) for each in run.culprits}:
+        found = [each for each in run.culprits if (each.model, each.metric) == about]
+        compared = [view for view in views if (view.after.model, view.metric.name) == about]
+        if len(compared) == 1:
+            compared[0].culprits = found
+        elif len(compared) == len(found) and run.task:
+            for view, culprit in zip(compared, found, strict=True):
+                view.culprits = [culprit]
 
 
 class Findings:
@@ -198,7 +211,15 @@ class Findings:
             self.by_heading[view.heading].append(view)
         scripts = (view.script for view in self.changes if view.script)
         self.scripts = {script.name: script.text for script in scripts if script.confirmed}
-        self.headline = _headline(run, [v for v in self.views if v.is_main], self.changes)
+        told = {v.after.id for v in self.changes if v.is_regression and v.metric.name == "leak"}
+        # Those with a leak or with garbage that no finding tells of, the leaks first.
+        self.piling = [
+            cell
+            for verdict in ("leak", "garbage")
+            for cell in run.cells
+            if cell.leak and cell.leak.verdict == verdict and cell.id not in told
+        ]
+        self.headline = _headline(run, self)
 
 
 def _headline_of_task(run: Run, changes: list[ComparisonView]) -> str:
@@ -209,7 +230,8 @@ def _headline_of_task(run: Run, changes: list[ComparisonView]) -> str:
     return remedies.headline(run) if run.recovery and run.finished else ""
 
 
-def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonView]) -> str:
+def _headline(run: Run, findings: Findings) -> str:
+    views, changes = [view for view in findings.views if view.is_main], findings.changes
     if of_task := _headline_of_task(run, changes):
         return of_task
     if changes and (lead := changes[0]).is_main:
@@ -217,9 +239,8 @@ def _headline(run: Run, views: list[ComparisonView], changes: list[ComparisonVie
     if gaps := [gap.reason for gap in run.gaps if not gap.accepted]:
         return f"Not compared: {gaps[0].partition('. ')[0].removesuffix('.')}."
     where = f"on the {run.machine.gpu.name}" if run.machine.gpu else "on a CPU"
-    for cell in run.cells:
-        if cell.leak and cell.leak.verdict == "leak":
-            return f"{cell.id} {METRICS['leak'].sentence(cell)}, {where}."
+    for cell in findings.piling:
+        return f"{cell.id}, {where}: {METRICS['leak'].sentence(cell).removesuffix('.')}."
     for cell in run.cells:
         if (len(run.cells) == 1 and not views) or cell.max == 0:
             summary = labels.summaries(cell)[0].splitlines()[0].removesuffix(".")

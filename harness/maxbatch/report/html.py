@@ -37,7 +37,9 @@ def render(run: Run, findings: Findings) -> str:
     for trend in run.trends:
         trends[trend.cell].append(trend)
     stand_ins = {cell.record for cell in run.cells}
-    built = {name: record for name, record in run.environments.items() if record.python}
+    sides = {side.cell.environment_key for v in findings.views for side in (v.old, v.new)}
+    # A bisection or a recovery passes through many environments that no finding speaks of.
+    compared = [name for name in run.environments if name in sides or not (run.task and sides)]
     return fill(
         "report.html",
         run=run,
@@ -58,8 +60,9 @@ def render(run: Run, findings: Findings) -> str:
         anchors={cell.id: f"result-{number}" for number, cell in enumerate(run.cells, 1)},
         trends=trends,
         nights=_nights(run),
-        built=built,
-        differences=_differences(built),
+        compared=compared,
+        built=[name for name, record in run.environments.items() if record.python],
+        differences=lambda names: _differences([run.environments[name] for name in names]),
         between=lambda view: once_each(differences(view.old.environment, view.new.environment)),
         next_command=lambda view: _next_command(run, findings, view),
     )
@@ -98,9 +101,9 @@ def _nights(run: Run) -> list[Night]:
     return [Night(key[1], found[key]) for key in sorted(found, reverse=True)]
 
 
-def _differences(environments: dict[str, Environment]) -> list[tuple[str, list[str]]]:
+def _differences(environments: list[Environment]) -> list[tuple[str, list[str]]]:
     """What is not the same in all of them, with the frameworks first, and its value in each."""
-    tables, rows = [contents(each) for each in environments.values()], []
+    tables, rows = [contents(each) for each in environments], []
     for kind, name in sorted({key for table in tables for key in table}, key=lambda k: rank(*k)):
         if len(set(values := [table.get((kind, name), "—") or '""' for table in tables])) > 1:
             rows.append((f"${name}" if kind == "variable" else name, values))

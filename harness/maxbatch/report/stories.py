@@ -64,9 +64,11 @@ def _kind_of_growth(view: ComparisonView) -> Hashable:
 def _is_same_loss(one: ComparisonView, other: ComparisonView, threshold: float) -> bool:
     if not (one.is_one_model and other.is_one_model):
         return False
+    amounts = [view.amount(view.new) for view in (one, other)]
+    if not all(amounts):  # there is no figure to go by, as where nothing fits
+        return one.value(one.new) == other.value(other.new)
     # Two batches may be the same only because they are whole numbers.
     needs = [1 + (view.comparison.need_change or 0) for view in (one, other)]
-    amounts = [view.amount(view.new) for view in (one, other)]
     return all(max(pair) <= min(pair) * (1 + threshold) for pair in (needs, amounts))
 
 
