@@ -60,6 +60,19 @@ def test_a_broken_nightly_is_passed_over_and_a_fix_is_told(work, index):
     assert "def build" not in work.report()
 
 
+@pytest.mark.parametrize(("mib", "has_fault"), [(10, True), (5, None)])
+@pytest.mark.slow
+def test_a_nightly_from_before_the_release_shows_no_fix(work, index, mib, has_fault):
+    index.publish("keras", "3.0.0", "2024-01-01", "MIB = 5")
+    index.publish("keras", "3.1.0", "2024-03-01", "MIB = 10")
+    index.publish("keras_nightly", "3.1.0.dev2024020101", "2024-02-01", f"MIB = {mib}")
+    matrix(work, "{old: {keras: 3.0.0}, new: {keras: 3.1.0}}", "keras")
+    work.run("sweep", "m.yaml", "--out", "swept")
+    said = work.run("investigate", "swept", "--out", "out")
+    assert work.results()["nightly"]["has_fault"] is has_fault
+    assert "none that is newer than keras 3.1.0" in said
+
+
 def test_a_part_that_fails_costs_only_that_part(work, index):
     publish(index, [5, 10])
     index.publish("lib", "1.2.0.dev1", "2024-02-01", "raise ImportError")

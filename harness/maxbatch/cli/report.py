@@ -38,7 +38,8 @@ def command(
     is_new = run is not parts[-1] and not finding
     if history:
         check_place(history, folder if is_new else None)
-    _make_room(folder, run, is_new=is_new)
+    if not (run is parts[-1] and folder == paths[-1]):  # a large run is not loaded twice
+        _make_room(folder, run, is_new=is_new)
     if history:
         set_in_history(run, join(run, history))
     for home in homes if run.finished and (history or gate) else ():

@@ -54,9 +54,9 @@ class Terminal:
 
     def update(self, task: str, state: str) -> None:
         with self._lock:
-            began, _ = self._tasks.get(task, (time.monotonic(), ""))
+            began, earlier = self._tasks.get(task, (time.monotonic(), ""))
             self._tasks[task] = began, state
-        if not self._console.is_interactive:
+        if not self._console.is_interactive and state != earlier:
             self.say(f"{task}: {state}")
 
     def time_left(self, seconds: float) -> None:

@@ -30,25 +30,37 @@ def try_nightly(
     if not (name := _leader([family(name)[0] for name in names if name], have)):
         return None
     package = NIGHTLIES[name][0] if name in NIGHTLIES else name
-    now = Version(have[name])
-    builds = [each for each in base.releases(package) if each.is_devrelease and each >= now]
+    now, listed = Version(have[name]), base.releases(package)
+    released = base.releases(next(x for x in family(name) if x in base.record.packages)).get(now)
+
+    def is_newer(build: Version) -> bool:
+        """After a release, the main line may go on bearing its number."""
+        made = listed[build]
+        return build >= now or bool(made and released and made > released)
+
+    builds = [x for x in listed if x.is_devrelease and (name in NIGHTLIES or is_newer(x))]
     if not builds:
         return Nightly(reason=f"The index lists no nightly build of {name} since {now}.")
     followers = base.built_with_framework if name in FRAMEWORKS else []
     errors = []
-    for version in map(str, sorted(builds, reverse=True)[:MOST_BUILDS]):
+    for version in sorted(builds, reverse=True)[:MOST_BUILDS]:
         comparer.say(f"Trying the nightly {package} {version}")
         try:
-            spec = candidates.release(loss.after, package, version, followers=followers)
-            return _judge(comparer, loss, spec, package)
+            spec = candidates.release(loss.after, package, str(version), followers=followers)
+            found = _judge(comparer, loss, spec, package)
         except UnavailableError as error:
             errors.append(error)
+            continue
+        if not is_newer(version):  # the fault may have come after it
+            found.has_fault = found.has_fault or None
+            found.reason = f"The index lists none that is newer than {name} {now}."
+        return found
     raise errors[0]
 
 
 def _leader(names: list[str], have: Mapping[str, str]) -> str | None:
     """A framework's nightly brings Keras's, and a TensorFlow that has Keras 2 takes no other."""
-    if "keras" in names and "tensorflow" in have and not Version(have.get("keras", "3")).major > 2:
+    if "keras" in names and "tensorflow" in have and Version(have.get("keras", "3")).major < 3:
         return "tensorflow"
     ranked = sorted(have.keys() & names, key=lambda x: (x not in FRAMEWORKS, names.index(x)))
     return next(iter(ranked), None)

@@ -33,10 +33,12 @@ def other_releases(
     installed = {family(name)[0]: name for name in base.record.packages}
     others: dict[str, Make] = {}
     if known := [each for each in between_releases(blamed) if each.name in installed]:
+        # What has to follow goes back to the baseline's, and not to a pre-release of that day.
+        then = candidates.base(loss.before).lines if loss else ()
         for each in known:
             name = installed[each.name]
-            along = _along(base, name)
-            others[name] = partial(base.with_release, name, str(each.before), followers=along)
+            how = {"followers": _along(base, name), "second_choice": then}
+            others[name] = partial(base.with_release, name, str(each.before), **how)
     elif loss:
         timelines = list(comparer.run.timelines)
         units, _ = Search(comparer, candidates).carrying_units(loss)

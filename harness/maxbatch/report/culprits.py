@@ -54,6 +54,5 @@ def nightly(tried: Nightly | None) -> str:
     if tried.has_fault is None:
         return f"Whether the newest nightly has it is not known. {tried.reason}"
     builds = " and ".join(f"{name} {version}" for name, version in tried.packages.items())
-    return (
-        f"The newest nightly ({builds}) {'still has' if tried.has_fault else 'no longer has'} it."
-    )
+    has = "still has" if tried.has_fault else "no longer has"
+    return f"The newest nightly ({builds}) {has} it. {tried.reason}".rstrip()
