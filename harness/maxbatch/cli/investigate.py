@@ -13,6 +13,7 @@ from maxbatch.cli.summary import (
     NO_RESULT,
     print_culprits,
     print_findings,
+    print_notes,
     print_remedies,
     question_about,
     questions,
@@ -57,13 +58,14 @@ def command(choice: MatrixChoice, options: RunOptions, path: Path, finding: str 
     if run.recovery:
         print_remedies(console, run)
     console.print()
-    print_findings(console, run, Findings(run))
+    print_findings(console, findings := Findings(run))
     print_culprits(console, run)
-    lines = [culprits.nightly(run.nightly)] if run.nightly else []
-    lines += [f"Report: {folder / REPORT}", f"To tell upstream: {folder / ISSUE}"]
-    lines += [] if run.finished else ["The same command tries again what failed."]
-    for line in lines:
-        console.print(line, soft_wrap=True)
+    if run.nightly:
+        console.print(culprits.nightly(run.nightly), soft_wrap=True)
+    print_notes(console, run, findings, folder / REPORT)
+    console.print(f"To tell upstream: {folder / ISSUE}", soft_wrap=True)
+    if not run.finished:
+        console.print("The same command tries again what failed.")
     return 0 if run.finished else NO_RESULT
 
 

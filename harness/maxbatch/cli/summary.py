@@ -59,11 +59,11 @@ def print_summary(console: Console, run: Run, report: Path) -> None:
             result = f"{cell.search} {label}" if metric == "max" and cell.max else label
             table.add_row(cell.model, cell.environment, budget, result, Text("; ").join(verdicts))
     console.print(table)
-    print_findings(console, run, findings)
-    console.print(f"Report: {report}", soft_wrap=True)
+    print_findings(console, findings)
+    print_notes(console, run, findings, report)
 
 
-def print_findings(console: Console, run: Run, findings: Findings) -> None:
+def print_findings(console: Console, findings: Findings) -> None:
     changes = findings.changes
     lines = []
     for view in changes:
@@ -74,15 +74,21 @@ def print_findings(console: Console, run: Run, findings: Findings) -> None:
         ]
     if changes and not changes[0].is_main:
         lines[:0] = [findings.headline, "Between environments, which does not gate:"]
-    lines = [*(lines or [findings.headline]), *run.notes]
+    for line in lines or [findings.headline]:
+        console.print(line, soft_wrap=not console.is_terminal)
+
+
+def print_notes(console: Console, run: Run, findings: Findings, report: Path) -> None:
+    lines = list(run.notes)
     if findings.scripts:
         lines.append(f"Scripts that reproduce it: {', '.join(findings.scripts)}")
     if run.with_source:
         lines.append("Your own source and text are in results.json, the report and issue.md.")
-    elif any(view.can_have_script and not view.script for view in changes):
+    elif any(view.can_have_script and not view.script for view in findings.changes):
         lines.append("Your source is not published. For a script that reproduces it: --with-source")
     for line in lines:
         console.print(line, soft_wrap=not console.is_terminal)
+    console.print(f"Report: {report}", soft_wrap=True)
 
 
 def print_culprits(console: Console, run: Run) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -92,8 +93,8 @@ class EnvironmentPool:
         self.scheduler.stop()
         self._builds.clear()
         self.forks.close()
-        for name in list(self._leases):
-            self.release(name)
+        with ThreadPoolExecutor() as threads:  # a temporary TensorFlow is 15,000 files to remove
+            list(threads.map(self.release, list(self._leases)))
 
     def _hash(self, *parts: object) -> str:
         device, driver = self.device, self.device.card and self.device.card.driver
