@@ -47,10 +47,11 @@ def command(choice: MatrixChoice, options: RunOptions, path: Path, finding: str 
         return 0
     if not choice.typed and (flag := next(choice.quick.arguments(), "")):
         raise UserError(f"{flag} goes with a MODEL.py or a notebook after RUN.")
-    if options.out and options.out.resolve() in (path.resolve(), path.resolve().parent):
+    home = path if path.is_dir() else path.parent
+    if options.out and options.out.resolve() == home.resolve():
         raise UserError("--out names RUN itself. Choose another folder.")
     with show_progress(console) as progress:
-        origin = choice.origin() if choice.typed else _origin(swept, path, progress.say)
+        origin = choice.origin() if choice.typed else _origin(swept, home, progress.say)
         with contextlib.chdir(origin.folder):
             matrix = MatrixChoice(origin.matrix, QuickOptions(**origin.options)).load(progress.say)
         folder = run_investigation(matrix, question, replace(options, origin=origin), progress)
@@ -69,9 +70,9 @@ def command(choice: MatrixChoice, options: RunOptions, path: Path, finding: str 
     return 0 if run.finished else NO_RESULT
 
 
-def _origin(run: Run, path: Path, say: Callable[[str], None]) -> Origin:
+def _origin(run: Run, home: Path, say: Callable[[str], None]) -> Origin:
     """The run's private record says where its matrix is. The public files give only its name."""
-    start = next(read_journal(path if path.is_dir() else path.parent), None)
+    start = next(read_journal(home), None)
     origin = start.origin if isinstance(start, RunStarted) and start.id == run.id else None
     if origin and origin.folder.is_dir():
         return origin
