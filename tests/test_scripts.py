@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+import planted
 from maxbatch.frameworks import FRAMEWORKS
 from maxbatch.matrix.load import load_matrix
 from maxbatch.metrics import METRICS
@@ -288,3 +289,31 @@ def test_a_slowdowns_script_shows_the_time(work, index, runs, waits):
     if runs.startswith("use"):
         was, now = (float(line.split()[1]) for line in paste_elsewhere(work, script["snippet"]))
         assert now >= waits[1] > was
+
+
+@pytest.mark.parametrize(
+    ("device", "environment", "model", "subject"),
+    [
+        ("gpu", "tensorflow: 2.22.1", planted.KERAS, "activation in Model.train_on_batch()"),
+        ("cpu", "backend: jax", planted.JAX, "memory per sample"),
+        ("cpu", "backend: torch, packages: {torch: 2.9.1}", planted.TORCH, "Wide keeps an extra"),
+    ],
+    ids=["tensorflow", "jax", "torch"],
+)
+@pytest.mark.slow
+def test_a_snippet_shows_a_planted_tensor(request, device, environment, model, subject):
+    work = request.getfixturevalue("gpu_work" if device == "gpu" else "tf_work")
+    if device == "gpu":
+        request.getfixturevalue("machine").add_card()
+    work.write("m.py", model)
+    environments = f"environments: {{e: {{{environment}, env: {{PLANT: [0, 1]}}}}}}"
+    work.write(
+        "m.yaml", f"device: {device}\nmemory: 512MiB\n{environments}\nmodels: {{m: {{use: m.py}}}}"
+    )
+    (script,) = work.sweep("--with-source")["scripts"]
+    snippet, title = script["snippet"], (work.folder / "out/issue.md").read_text().split("\n")[0]
+    print(title, snippet)
+    assert subject in title
+    before, after = (int(line.split()[1]) << 20 for line in snippet["printed"].values())
+    batch = int(re.search(r"^batch = (\d+)", snippet["text"], re.M)[1])
+    assert (after - before) / batch == pytest.approx(planted.BYTES_A_SAMPLE, rel=0.5)
