@@ -143,6 +143,8 @@ def test_a_title_has_a_form_for_each_kind_of_loss():
     new.leak = records.Leak(size=4, verdict="leak", bytes_per_step=4096)
     comparison.metric, comparison.growth = "leak", []
     assert title_of(run) == "Model.predict() leaks 4 KiB a step since Keras 3.12.1"
+    new.leak = records.Leak(size=4, verdict="garbage", piled_bytes=34 * MIB)
+    assert title_of(run) == "Model.predict() piles up 34 MiB of garbage since Keras 3.12.1"
     old.time, new.time = (records.Timing(size=4, median=each) for each in (1, 2.5))
     comparison.metric, comparison.change, comparison.reason = "time", 1.5, "Stored."
     assert title_of(run) == "Model.predict() takes 2.5x the time since Keras 3.12.1"
@@ -186,7 +188,8 @@ def test_another_cause_is_sent_to_no_framework(culprits, words):
 
 
 def test_without_a_bisection_a_cause_is_named_only_where_nothing_else_changed():
-    assert "is not known yet. `maxbatch investigate`" in text_of(make_run())
+    assert "not known yet. Give this run's folder to 'maxbatch investigate'" in text_of(make_run())
+    assert "the bisection found no cause" in text_of(make_run(task="investigate 1"))
     run = make_run(stacks={"torch": ("2.8.0", "2.9.0")})
     assert "This is for PyTorch" in text_of(run)
     run.cells[1].model_hash = "edited"
@@ -211,6 +214,19 @@ def test_a_nightly_answers_whether_it_was_tried_or_swept(verdict, words, answer)
     assert f"TensorFlow Nightly? | {answer} |" in text_of(run)
     run.nightly = Nightly(packages={"keras-nightly": "3.17"}, has_fault=verdict == "regression")
     assert f"The newest nightly (keras-nightly 3.17) {words}." in text_of(run)
+
+
+def test_the_largest_culprit_chooses_the_tracker_and_the_workarounds_are_given():
+    run = make_run(culprits=blamed("tensorflow", share=0.2) + blamed(share=0.8))
+    run.recovery = records.Recovery(cell="m@b", target=200)
+    alike = {"how": "export A=1", "numbers": "same", "summary": "", "cell": "m@b"}
+    run.remedies = [
+        records.Remedy(name=name, max=size, recovers=size >= 200, **alike)
+        for name, size in (("graph", 219), ("bf16", 30))
+    ]
+    text = text_of(run)
+    assert "This is for Keras" in text
+    assert ("graph (219)." in text, "\nexport A=1\n" in text, "bf16" in text) == (True, True, False)
 
 
 def test_long_and_odd_names_stay_text_and_within_githubs_limits():

@@ -3,14 +3,13 @@
 import re
 
 from maxbatch.frameworks import framework_named
-from maxbatch.metrics.size.verdict import WITNESS_RUNS
 from maxbatch.report import culprits, growth_text, labels, remedies
 from maxbatch.report.findings import ComparisonView, Findings, SideView
 from maxbatch.report.templating import Verbatim, fill
 from maxbatch.report.title import search_words, title
 from maxbatch.report.trackers import Tracker, other_home, trackers_of
 from maxbatch.results.differences import differences, once_each
-from maxbatch.results.format import Change, Nightly, Run, Verdict
+from maxbatch.results.format import Change, Nightly, Remedy, Run, Verdict
 from maxbatch.units import show_bytes
 
 # GitHub refuses a longer issue.
@@ -41,7 +40,9 @@ class Issue:
         self.differences = differences(old.environment, new.environment)
         self.changed = list(map(culprits.change, self.differences))
         self.culprits = [each for each in run.culprits if each.direction == "regression"]
-        culprit = next(iter(self.culprits), None)
+        # A bisection has a comparison for each culprit, and an investigation one for them all.
+        change = finding.comparison.change
+        culprit = max(self.culprits, key=lambda c: (c.change == change, c.share or 1), default=None)
         self.causes = culprit.changes if culprit else self._only_difference()
         self.title = title(finding, self.causes, culprit)
         self._words = search_words(finding)
@@ -61,12 +62,18 @@ class Issue:
 
     @property
     def where(self) -> str:
-        """Empty where nothing is known of the cause."""
         if self.tracker.repository:
             return f"This is for {self.tracker.label}, since {culprits.listed(self.causes)} did it."
         if not self.differences:
             return "Both sides ran in the same environment, so no upstream release is the cause."
-        return other_home(self.causes[0]) if self.causes else ""
+        if self.causes:
+            return other_home(self.causes[0])
+        if self._run.task.startswith(("bisect", "investigate")):
+            return "Which project this is for is not known, since the bisection found no cause."
+        return (
+            "Which project this is for is not known yet. Give this run's folder to 'maxbatch "
+            "investigate', which finds the change that did it and fills in that project's form."
+        )
 
     def new_issue(self, tracker: Tracker) -> Verbatim:
         return Verbatim(tracker.new_issue(self.title, self.answers))
@@ -101,25 +108,17 @@ class Issue:
 
     @property
     def evidence(self) -> str:
-        comparison, cell = self.finding.comparison, self.new.cell
-        if comparison.metric != "max" or comparison.rests_on_need:
-            sides = self.old.cell, cell, "the first", "the second"
-            is_timed = comparison.metric in ("leak", "time")
-            return self.finding.metric.support(comparison, *sides) if is_timed else ""
-        runs = f"{WITNESS_RUNS} of {WITNESS_RUNS} new processes"
-        before = "" if comparison.reason else f", and fitted in {runs} before"
-        size = f"{cell.search} {comparison.witness}"
-        return f"At {size} it now ran out of memory in {runs}{before}."
+        sides = self.old.cell, self.new.cell, "the first", "the second"
+        return self.finding.metric.support(self.finding.comparison, *sides)
 
     @property
-    def workarounds(self) -> list[tuple[str, str, str]]:
-        """Each with what it gave, and its lines. They count only if tried on the later side."""
-        run = self._run
-        if not run.recovery or remedies.start_of(run).model != self.new.cell.model:
+    def workarounds(self) -> list[Remedy]:
+        """Those that get it all back, or else the best, if they were tried on the later side."""
+        run, cell = self._run, self.new.cell
+        start = remedies.start_of(run) if run.recovery else None
+        if not start or (start.model, start.environment) != (cell.model, cell.environment):
             return []
-        good = [each for each in run.remedies if each.recovers] or run.remedies[:1]
-        size = self.new.cell.search
-        return [(each.name, f"{size} {each.max} fits", each.how) for each in good]
+        return [each for each in run.remedies if each.recovers] or run.remedies[:1]
 
     def _answers(self) -> dict[str, str]:
         """To the short fields of any form."""
@@ -149,9 +148,8 @@ def _swept_nightly(finding: ComparisonView, views: list[ComparisonView]) -> Nigh
         packages = view.new.environment.packages.items()
         builds = {name: version for name, version in packages if _NIGHTLY.search(version)}
         if is_alike and builds and view.after.model == finding.after.model:
-            reason = "Its comparison was not decided."
-            found.append(
-                Nightly(packages=builds, has_fault=_HAS_FAULT.get(view.verdict), reason=reason)
-            )
+            has_fault = _HAS_FAULT.get(view.verdict)
+            reason = "Its comparison was not decided." * (has_fault is None)
+            found.append(Nightly(packages=builds, has_fault=has_fault, reason=reason))
     dates = [max(_NIGHTLY.findall(" ".join(each.packages.values()))) for each in found]
     return found[dates.index(max(dates))] if found else None

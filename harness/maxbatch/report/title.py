@@ -4,7 +4,7 @@ import re
 
 from maxbatch.frameworks import family
 from maxbatch.profile.growth import LAYERS_OUTPUTS, MOVED_PEAK
-from maxbatch.report import culprits, labels
+from maxbatch.report import culprits, growth_text, labels
 from maxbatch.report.findings import ComparisonView
 from maxbatch.report.trackers import TRACKERS
 from maxbatch.results.format import Cell, Change, Culprit, Growth, Part, is_withheld
@@ -24,13 +24,19 @@ def title(finding: ComparisonView, causes: list[Change], culprit: Culprit | None
 
 def search_words(finding: ComparisonView) -> str:
     """Few, since an issue must have them all."""
-    symptom = {"leak": "memory leak", "time": "slower"}.get(finding.comparison.metric, "memory")
+    symptom = "slower" if finding.comparison.metric == "time" else "memory"
+    symptom += " leak" * _leaks(finding)
     top, (kind, method) = _main_growth(finding), _call(finding.new.cell)
     if top and top.kind:
         return f"{symptom} {top.kind.replace('_', ' ')}"
     if method == "__call__":
         return f"{symptom} {kind.lower()} call"
     return f"{symptom} {method or ('layer outputs' if top else 'regression')}"
+
+
+def _leaks(finding: ComparisonView) -> bool:
+    """Garbage and a cache that levels off are regressions of that metric too."""
+    return finding.comparison.metric == "leak" and bool(finding.metric.number(finding.new.cell))
 
 
 def _call(cell: Cell) -> tuple[str, str]:
@@ -61,6 +67,8 @@ def _times(factor: float, noun: str) -> str:
 def _behaviour(finding: ComparisonView) -> str:
     comparison, subject = finding.comparison, _subject(finding.new.cell)
     was, now = finding.value(finding.old), finding.value(finding.new)
+    if comparison.metric == "leak" and not _leaks(finding):
+        return f"{subject} piles up {now}"
     if comparison.metric == "leak":
         has_leaked = finding.metric.number(finding.old.cell)
         return f"{subject} leaks {now}{f', up from {was},' if has_leaked else ''}"
@@ -95,12 +103,11 @@ def _amount(finding: ComparisonView) -> str:
 
 
 def _main_growth(finding: ComparisonView) -> Growth | None:
-    comparison, old, new = finding.comparison, finding.old.cell.need, finding.new.cell.need
-    if not (old and new and comparison.growth and (size := comparison.need_size)):
+    comparison, cells = finding.comparison, (finding.old.cell, finding.new.cell)
+    top = growth_text.leading(comparison) if (comparison.need_change or 0) > 0 else None
+    if not top or top.name == MOVED_PEAK:
         return None
-    top = comparison.growth[0]
-    is_main = top.difference >= MOST_OF_IT * (new.at(size) - old.at(size)) > 0
-    return top if is_main and top.name != MOVED_PEAK else None
+    return top if growth_text.share(top, comparison, *cells) >= MOST_OF_IT else None
 
 
 def _outputs(parts: list[Part]) -> int:

@@ -22,6 +22,7 @@ MODEST_BYTES = 2 * GIB
 LEAK_STEPS, TIMED_SECONDS = 1000, 2
 
 PRINTED = re.compile(r"^(?:peak|growth|time): (-?\d+(?:\.\d+)?) (MiB|KiB|ms)[a-z ]*$", re.M)
+_TF = "import tensorflow as tf"
 _UNITS = {"MiB": MIB, "KiB": 1024, "ms": 1e-3}
 # These only make trials repeat more closely.
 _STEADYING = "PYTHONHASHSEED", "MALLOC_MMAP_THRESHOLD_", *THREAD_COUNTS
@@ -29,7 +30,7 @@ _AT_START = "LD_", "PYTHON", "MALLOC_", "GLIBC_"  # too late once Python runs
 
 
 class _Gauge(NamedTuple):
-    """How to read one kind of memory, in bytes, and how to wait for a step."""
+    """How to read one kind of memory, in bytes."""
 
     imports: str
     peak: str
@@ -41,7 +42,7 @@ class _Gauge(NamedTuple):
 def _tensorflow(device: str, variable: str, reset: str = "") -> _Gauge:
     info = f"tf.config.experimental.get_memory_info('{device}')"
     readings = f"{info}['peak']", f"{info}['current']"
-    return _Gauge("import tensorflow as tf", *readings, {variable: "true"}, reset)
+    return _Gauge(_TF, *readings, {variable: "true"}, reset)
 
 
 _RESIDENT = _Gauge(
@@ -67,11 +68,11 @@ _POOLS: dict[tuple[str | None, str], _Gauge] = {
         {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     ),
 }
-# A step of these may return before it has run.
-_JAX_WAIT = "import jax", "jax.block_until_ready(jax.live_arrays())"
-_WAITS: dict[tuple[str | None, str], tuple[str, str]] = {
-    ("tensorflow", "gpu"): ("import tensorflow as tf", "tf.test.experimental.sync_devices()"),
-    ("torch", "gpu"): ("import torch", "torch.cuda.synchronize()"),
+# A step of these may return before it has run. JAX waits only for arrays that are still held.
+_JAX_WAIT = "import jax", ["jax.block_until_ready([{step}, jax.live_arrays()])"]
+_WAITS: dict[tuple[str | None, str], tuple[str, list[str]]] = {
+    ("tensorflow", "gpu"): (_TF, ["{step}", "tf.test.experimental.sync_devices()"]),
+    ("torch", "gpu"): ("import torch", ["{step}", "torch.cuda.synchronize()"]),
     ("jax", "gpu"): _JAX_WAIT,
     ("jax", "cpu"): _JAX_WAIT,
 }
@@ -98,6 +99,8 @@ class Case:
     @property
     def size(self) -> int | None:
         """One that is known to fit. None where no snippet could show the difference."""
+        if self.comparison.metric == "leak" and self.new.leak and self.new.leak.verdict != "leak":
+            return None  # garbage and a cache have no steady pace
         if self.comparison.metric in ("leak", "time"):
             return METRICS[self.comparison.metric].script_size(self.comparison, self.new)
         new, fits = self.new, self.new.max
@@ -130,7 +133,8 @@ class Case:
     def reading(self, framework: str | None, step: str) -> _Reading | None:
         place, metric = (framework, self.new.device), self.comparison.metric
         wait = _WAITS.get(place) if metric == "time" or framework == "jax" else None
-        imports, steps = ([wait[0]], [step, wait[1]]) if wait else ([], [step])
+        imports = [wait[0]] if wait else []
+        steps = [line.format(step=step) for line in wait[1]] if wait else [step]
 
         def loop(count: int) -> str:
             return "\n    ".join([f"for _ in range({count}):", *steps])
@@ -170,7 +174,7 @@ class Case:
 
     def _leak_steps(self) -> int:
         """With the half as many that warm up, no more than a trial ran."""
-        ran = [t.samples.at[-1] for t in self.new.trials_for("leak") if t.samples and t.samples.at]
+        ran = [samples.at[-1] for samples in self.new.leak_samples()]
         return _round(min(max(min(ran, default=0) / 2, 2), LEAK_STEPS))
 
 
