@@ -1,11 +1,11 @@
-"""A matrix of 50 cells and a year of nights, made of the records of a real sweep."""
+"""An investigation, a matrix of 50 cells and a year of nights, made of real runs' records."""
 
 from datetime import timedelta
 from pathlib import Path
 
 from maxbatch.publish.history import History, Index
 from maxbatch.publish.trends import set_in_history
-from maxbatch.results.format import CellReference, Earlier, Status, Verdict
+from maxbatch.results.format import CellReference, Earlier, Snippet, Status, Verdict
 from maxbatch.results.store import load
 from support import ROOT
 
@@ -25,6 +25,13 @@ def stored(name):
 
 def changed(record, **fields):
     return record.model_copy(update=fields)
+
+
+def investigation():
+    """Its snippet comes from another run of the same model, between the same environments."""
+    run, snippet = stored("investigation"), ROOT / "tests/stored/snippet.json"
+    run.scripts[0].snippet = Snippet.model_validate_json(snippet.read_bytes())
+    return run
 
 
 class Copies:

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 from playwright.sync_api import sync_playwright
 
-from large_runs import a_year, fifty_cells, stored
+from large_runs import a_year, changed, fifty_cells, investigation, stored
 from maxbatch.report import html
 from maxbatch.report.files import narrow, write_report
 from maxbatch.report.findings import Findings
@@ -21,7 +21,7 @@ from support import HERE, PAGES, ROOT
 MARKUP = "<img src=x onerror=alert(1)>"
 PHONE, LAPTOP = {"width": 360, "height": 640}, {"width": 1280, "height": 720}
 FIRST_SCREENS = {
-    "one": "The largest batch of direct_call fell from 175 to 17 in tf2.22.",
+    "one": "The largest batch of direct_call fell from 175 to 17 with keras 2.15.0 → 3.0.0.",
     "fifty": "3 of 10 models got worse in tf2.20, tf2.21 and tf2.22.",
     "year": "3 of 10 models got worse in latest.",
 }
@@ -81,7 +81,7 @@ def page(tab):
 
 @pytest.fixture(scope="module")
 def pages(tmp_path_factory):
-    runs = {"one": narrow(stored("sweep"), "1"), "fifty": fifty_cells(), "year": a_year()}
+    runs = {"one": investigation(), "fifty": fifty_cells(), "year": a_year()}
     written = {name: write_report(run, tmp_path_factory.mktemp(name)) for name, run in runs.items()}
     return {name: file.as_uri() for name, file in written.items()}
 
@@ -138,6 +138,51 @@ def test_paper_is_white_and_has_the_method_but_not_each_trial(page, pages, name)
     assert "are not printed" in printed
     assert "purpose" not in printed
     assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 12
+
+
+def test_an_investigation_is_one_story_in_order(page, pages):
+    run = investigation()
+    page.goto(pages["one"])
+    assert page.locator(".story h3").all_inner_texts() == [
+        "What was lost",
+        "What takes the memory",
+        "The change that did it",
+        "How to get it back",
+        "How to reproduce it",
+    ]
+    story = page.inner_text(".story")
+    assert "batch 96 fitted 3 times in 3" in story
+    assert "keras 2.15.0 → 3.0.0 caused" in story
+    assert all(remedy.name in story for remedy in run.remedies)
+    assert run.remedies[0].how.splitlines()[-1] in story
+    assert "no nightly build of keras" in page.inner_text("header")
+    (script,) = run.scripts
+    assert page.inner_text(".snippet") == script.snippet.text
+    assert all(printed.strip() in story for printed in script.snippet.printed.values())
+    assert bottom(page, ".snippet") < bottom(page, ".save") < bottom(page, "#details h2")
+    assert page.locator(".grid").count() == 0
+    before, after = lengths(page, ".stack .grown")
+    top = run.comparisons[0].growth[0]
+    assert after / before == pytest.approx(top.after_bytes / top.before_bytes, rel=0.05)
+
+
+def test_the_parts_of_an_investigation_stand_alone(page):
+    run = investigation()
+    show(page, changed(run, task="recover 1", culprits=[], timelines=[], nightly=None))
+    assert page.inner_text(".answer strong") == "✓ Remedy found"
+    assert page.inner_text("h2 >> nth=0") == "How to get it back"
+    assert page.locator(".remedy").count() == 1 + len(run.remedies)
+    stopped = {"finished": False, "comparisons": [], "recovery": None, "remedies": []}
+    show(page, changed(run, task="bisect 1", **stopped))
+    assert page.inner_text(".answer strong") == "? No verdict"
+    assert "keras 2.15.0 → 3.0.0 caused" in page.inner_text("main")
+    assert page.locator(".timeline:visible").count() == 1
+    note = "The bisection could not go on."
+    show(page, changed(run, finished=False, culprits=[], timelines=[], notes=[note]))
+    assert page.inner_text("h1").endswith("from 175 to 17 in tf2.22.")
+    assert note in page.inner_text("header")
+    assert "Not narrowed down" in page.inner_text(".story")
+    assert page.locator(".story .remedy").count() == 1 + len(run.remedies)
 
 
 def test_fifty_cells_are_two_stories_and_one_table_that_needs_no_colour(page, pages):

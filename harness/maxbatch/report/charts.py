@@ -36,7 +36,7 @@ class Side(NamedTuple):
 class Series(NamedTuple):
     points: Points
     style: str
-    shape: Literal["line", "dots", "rings", "area"] = "line"  # dots lie on a line, and rings do not
+    shape: Literal["line", "thin", "dots", "rings", "area"] = "line"  # only rings have no line
     label: str = ""
 
     @property
@@ -206,7 +206,7 @@ def _leaks(sides: list[Side]) -> Iterator[Plot]:
                 growth = ((each - memory[0]) / MIB for each in memory)
                 points = list(zip(samples.at, growth, strict=False))
                 collected = Series(points, "collected", label="with garbage collected")
-                series.append(collected if trial.collects else Series(points, style, label=label))
+                series.append(collected if trial.collects else Series(points, style, "thin", label))
     unit = "second" if sides[0].cell.command else "step"
     return _plot(series, unit, "growth, MiB", "a line for each process", least_top=16)
 

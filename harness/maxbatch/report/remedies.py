@@ -48,8 +48,8 @@ def outcome(run: Run) -> str:
     goal = f"{cell.search} {target} of {cell.model}"
     if not (good := [remedy.name for remedy in run.remedies if remedy.recovers]):
         return f"Nothing that was tried reaches {goal}."
-    others = f", or {count(len(good) - 1, 'other way')}" if good[1:] else ""
-    return f"{goal[0].upper()}{goal[1:]} fits with {good[0]}{others}."
+    others = f", and with {count(len(good) - 1, 'other')}" if good[1:] else ""
+    return f"{goal[0].upper()}{goal[1:]} fits with the remedy “{good[0]}”{others}."
 
 
 def accumulation(run: Run) -> str:
