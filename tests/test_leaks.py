@@ -172,6 +172,10 @@ def test_teeth_on_a_rising_floor_are_not_taken_for_all_the_garbage():
     assert (leak.verdict, leak.is_rising) == ("garbage", True)
 
 
+def test_memory_that_is_freed_once_hides_no_leak():
+    assert measured(lambda x: 500 * MIB * (x < 900) + 50_000 * x).leak.verdict == "leak"
+
+
 def test_a_small_cache_that_fills_for_longer_than_the_duration_is_no_leak():
     assert measured(cache(13 * MIB, 5000)).leak.verdict == "none"
 

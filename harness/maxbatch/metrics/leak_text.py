@@ -85,7 +85,7 @@ def piles(cell: Cell) -> str:
     clauses = [f"each step {verb} {types}"] if types else []
     for pile in places[:1]:
         size = show_bytes(pile.bytes / pile.steps)
-        clauses.append(f"the line that allocates most of what Python sees is {pile.name} ({size})")
+        clauses.append(f"Python allocates most at {pile.name} ({size} a step)")
     if seen < whole / 2:
         where = "native code or a child process"
         where = where if leak.memory == "resident" else "native code, in the framework's pool"

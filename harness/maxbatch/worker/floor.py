@@ -47,10 +47,8 @@ class Course(NamedTuple):
         return self.is_plain_leak or (self.is_even and not self.is_quiet)
 
     @property
-    def is_at_rest(self) -> bool:
-        """Memory can look quiet only because the steps are few, or the last teeth were low."""
-        creeps = self.is_even and self.rate > QUIET_PER_STEP and self.rise > QUIET_BYTES / 2
-        return self.is_quiet and not creeps and not self.has_rising_troughs
+    def creeps(self) -> bool:
+        return self.is_even and self.rate > QUIET_PER_STEP and self.rise > QUIET_BYTES / 2
 
 
 def course_of(at: Sequence[float], memory: Sequence[int]) -> Optional[Course]:
@@ -93,6 +91,10 @@ def follow_until(samples: Sequence[Sample], seconds: float, duration: float) -> 
     """After `seconds`: a later time only while the answer is open, and the bound is not reached."""
     courses = courses_of(samples)
     leaks = any(x.is_plain_leak and x.rates[-1] >= FULL_PACE * x.rate for x in courses)
-    if leaks or (courses and all(x.is_at_rest for x in courses)):
+    # Memory can look quiet because the steps are few, the last teeth were low, or it once fell far.
+    cut = LAST_THIRD * samples[-1].at
+    late = courses_of([x._replace(at=x.at - cut) for x in samples if x.at >= cut])
+    is_quiet = courses and all(x.is_quiet and not x.has_rising_troughs for x in courses)
+    if leaks or (is_quiet and not any(x.creeps for x in courses + late)):
         return seconds
     return min(seconds * EXTENSION, duration * MOST_EXTENSION)
