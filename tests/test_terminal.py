@@ -48,6 +48,6 @@ def test_the_time_left_follows_the_pace(monkeypatch):
     monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     ahead = forecast.Forecast(SimpleNamespace(time_left=told.append), later=5)
     ahead.expect(10)
-    for _ in range(12):
-        ahead.count_trial()
+    for kind in ["build"] * 2 + ["trial", "build"] * 6:  # the first downloads say nothing of it
+        ahead.count(kind)
     assert told == [21, 18, 15, 15, 15]

@@ -266,7 +266,7 @@ class Search:
         moved = f"TensorFlow {framework.before} -> {framework.after}"
         other, fate = (moved, "goes away") if three in halves[0] else ("Keras 3", "stays")
         note = (
-            f"{other} comes with it, and does not make this change, which {fate} with Keras 2 "
-            f"from tf-keras. Where both can run, tf-keras measures as Keras 2 does."
+            f"{other} is installed with it, and is not to blame: the change {fate} when the later "
+            "TensorFlow runs Keras 2 from tf-keras. tf-keras itself was checked to change nothing."
         )
         return Step(*halves[0], notes=[*step.notes, note], outer=step[:2], aside=halves[1])

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from maxbatch.engine import Progress
 from maxbatch.engine.group_run import GroupRun
+from maxbatch.engine.scheduler import Kind
 
 # For one cell and metric. The default sweep's cells take 8 to 11.
 USUAL_TRIALS = 10
-# About what each part of a task takes. A version on the way has its build and its budget's check.
-BISECTION_TRIALS, STEP_TRIALS, PAIR_TRIALS, RECOVERY_TRIALS, SCRIPT_TRIALS = 60, 4, 20, 60, 6
+# About what each part of a task takes, where building an environment counts as a trial.
+BISECTION_TRIALS, STEP_TRIALS, PAIR_TRIALS, RECOVERY_TRIALS, SCRIPT_TRIALS = 55, 5, 18, 70, 4
 # Fewer say too little of the pace.
 LEAST_TRIALS = 8
 
@@ -29,7 +30,10 @@ class Forecast:
         """About so many are left of this part of the task."""
         self._part_ends = self._ended + trials
 
-    def count_trial(self) -> None:
+    def count(self, kind: Kind) -> None:
+        """A job of that kind has ended."""
+        if kind == "build" and not self._ended:
+            return
         now = time.monotonic()
         self._first, self._ended = self._first or now, self._ended + 1
         if self._ended >= LEAST_TRIALS and now - self._told >= 1:

@@ -50,7 +50,7 @@ class Scheduler:
         self._running: dict[Job, threading.Thread] = {}
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._numbers = itertools.count()
-        self.on_trial_end: Callable[[], None] = lambda: None
+        self.after_each: Callable[[Kind], None] = lambda _: None
 
     def submit(self, job: Job) -> Job:
         heapq.heappush(self._waiting.setdefault(job.kind, []), (job.rank, next(self._numbers), job))
@@ -126,8 +126,7 @@ class Scheduler:
         if error:
             raise error
         job.on_end(answer)
-        if job.kind != "build":
-            self.on_trial_end()
+        self.after_each(job.kind)
 
 
 def in_turns(works: Sequence[Callable[[Control], Answer]], control: Control) -> list[Answer]:

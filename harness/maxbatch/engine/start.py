@@ -107,7 +107,7 @@ def open_engine(
         for earlier in options.earlier:
             trials.borrow(earlier)
         forecast = Forecast(progress)
-        scheduler.on_trial_end = forecast.count_trial
+        scheduler.after_each = forecast.count
         yield Engine(run, pool, Budgets(pool, trials, matrix.meter), forecast), folder
 
 
