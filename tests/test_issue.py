@@ -106,6 +106,7 @@ HELD = "Calling a Functional model keeps every layer's output: 12x the memory pe
     ("fields", "title"),
     [
         ({}, f"{HELD} since Keras 3"),
+        ({"growth": {"name": "conv2d", "kind": "conv2d"}}, f"{HELD} since Keras 3"),
         ({"culprits": []}, f"{HELD} {UPGRADE}"),
         ({"culprits": blamed(share=0.5)}, f"{HELD} {UPGRADE}"),
         (

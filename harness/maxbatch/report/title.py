@@ -116,7 +116,9 @@ def _outputs(parts: list[Part]) -> int:
 
 def _cause(subject: str, top: Growth, cell: Cell) -> str:
     """A layer goes by its class, since its name means nothing upstream."""
-    if top.name == LAYERS_OUTPUTS:
+    is_held = (top.how, top.role) == ("held_longer", "activations") and top.layers > 2
+    # With no gradients to keep them for, it is the model that holds them, whatever their kind.
+    if top.name == LAYERS_OUTPUTS or (is_held and subject.startswith("Calling")):
         use = cell.use
         is_all = use and _outputs(use.at_peak) >= NEARLY_ALL * _outputs(use.in_step) > 0
         held = "every layer's output" if is_all else "layers' outputs longer"
