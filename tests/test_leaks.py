@@ -245,6 +245,10 @@ def test_what_python_cannot_see_is_said_to_be_elsewhere():
     sentence = LeakRate().sentence(measured(**KINDS["leak"], piles=piles))
     assert sentence.endswith("outside Python's objects, by native code or a child process")
     assert " int " not in sentence
+    piles.append(Pile(fate="kept", by="place", name="ops.py:7", count=9, bytes=200_000, steps=2))
+    sentence = LeakRate().sentence(measured(**KINDS["leak"], piles=piles))
+    assert "Python allocates most at ops.py:7 (97.7 KiB a step)" in sentence
+    assert sentence.endswith("which points to native code")
 
 
 @pytest.mark.parametrize(

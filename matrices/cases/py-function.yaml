@@ -2,6 +2,5 @@
 device: cpu
 environments:
   tf2.13: {tensorflow: 2.13.0}
-  tf2.15: {tensorflow: 2.15.1}
 models:
   mapped_py_function: {params: {batch: 32}, measure: [leak]}

@@ -84,7 +84,9 @@ def test_the_known_leaks_are_found_where_they_are(case):
 def test_py_function_leaks_in_native_code(case):
     cell = case("py-function").cell("mapped_py_function@tf2.13")
     assert cell["leak"]["verdict"] == "leak"
-    assert "outside Python's objects" in LeakRate().sentence(Cell.model_validate(cell))
+    sentence = LeakRate().sentence(Cell.model_validate(cell))
+    assert "gen_math_ops.py" in sentence
+    assert "points to native code" in sentence
 
 
 def test_keras_on_pytorch_leaves_tensors_to_the_collector(case):

@@ -74,10 +74,11 @@ def piles(cell: Cell) -> str:
     if leak.verdict == "none":  # it had stopped growing by the time that lines were traced
         held = _types(leak, leak.piled_bytes or 0, lambda pile: 1)
         return f"what stays is {held}" if held else "what stays is not among Python's objects"
-    seen = max(
+    listed, traced = (
         sum(pile.bytes / pile.steps for pile in leak.piles if pile.by == by)
         for by in ("type", "place")
     )
+    seen = max(listed, traced)
     whole = leak.rate if leak.verdict == "leak" else seen
     types = _types(leak, whole, lambda pile: pile.steps)
     places = [pile for pile in _notable(leak, whole, lambda p: p.steps) if pile.by == "place"]
@@ -90,6 +91,8 @@ def piles(cell: Cell) -> str:
         where = "native code or a child process"
         where = where if leak.memory == "resident" else "native code, in the framework's pool"
         clauses.append(f"most of it is held outside Python's objects, by {where}")
+    elif listed < whole / 2 and leak.verdict == "leak":
+        clauses.append("no object that Python can list holds it, which points to native code")
     return "; ".join(clauses)
 
 
