@@ -172,6 +172,13 @@ def test_teeth_on_a_rising_floor_are_not_taken_for_all_the_garbage():
     assert (leak.verdict, leak.is_rising) == ("garbage", True)
 
 
+def test_a_slight_rise_beside_much_garbage_is_no_leak_and_does_not_pass():
+    piles = [Pile(fate="garbage", by="type", name="dict", count=9, bytes=9000, steps=1)]
+    cell = measured(lambda x: 1500 * x, lambda x: 4500 * x, piles=piles)
+    assert cell.leak.verdict == "garbage"
+    assert verdict_of(measured(), cell) == "regression"
+
+
 def test_memory_that_is_freed_once_hides_no_leak():
     assert measured(lambda x: 500 * MIB * (x < 900) + 50_000 * x).leak.verdict == "leak"
 

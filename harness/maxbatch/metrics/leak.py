@@ -81,6 +81,9 @@ def less_garbage(plain: Growth, collected: Growth, counted: float | None) -> Gro
     """
     if collected.low is None:
         return plain if plain.verdict == "none" else replace(plain, verdict="inconclusive")
+    if collected.height < floor.LEAK_BYTES and collected.rate < floor.EVEN_PACE * plain.rate:
+        # Much garbage frays the heap, so a slight rise beside it is no evidence of a leak.
+        collected = replace(collected, verdict="none")
     if collected.verdict == "leak":
         if plain.verdict == "leak" and collected.rate >= floor.FULL_PACE * plain.rate:
             return plain
