@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from maxbatch.metrics import METRICS
 from maxbatch.report import remedies
-from maxbatch.report.findings import ComparisonView, Findings, is_investigation
+from maxbatch.report.findings import ComparisonView, Findings
 from maxbatch.report.stories import some
 from maxbatch.results.format import Run, Verdict
 from maxbatch.units import count
@@ -48,7 +48,7 @@ def _of_sweep(run: Run, findings: Findings, doubts: list[str]) -> Answer:
 def _of_task(run: Run, findings: Findings) -> Answer:
     """A bisection, a recovery or an investigation looks at one change, and so clears nothing."""
     lead = next(iter(findings.changes), None)
-    if run.recovery and not is_investigation(run):
+    if run.recovery and not run.is_investigation:
         if not remedies.start_of(run).misses_requirement:
             return Answer("doubt", "Nothing to recover", findings.headline)
         if any(remedy.recovers for remedy in run.remedies):

@@ -10,10 +10,6 @@ from maxbatch.units import count, show_bytes
 BETWEEN_ENVIRONMENTS = "Between environments (these do not gate)"
 
 
-def is_investigation(run: Run) -> bool:
-    return run.task.startswith("investigate")
-
-
 class SideView:
     """One side of a comparison."""
 
@@ -223,7 +219,7 @@ class Findings:
 
 
 def _headline_of_task(run: Run, changes: list[ComparisonView]) -> str:
-    if is_investigation(run) and changes:
+    if run.is_investigation and changes:
         return changes[0].brief
     if run.culprits:
         return culprits.sentence(run.culprits[0], run)

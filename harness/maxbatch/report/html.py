@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from maxbatch.report import charts
 from maxbatch.report.answer import answer
-from maxbatch.report.findings import ComparisonView, Findings, is_investigation
+from maxbatch.report.findings import ComparisonView, Findings
 from maxbatch.report.stories import stories
 from maxbatch.report.templating import fill
 from maxbatch.results.differences import contents, differences, once_each, rank
@@ -52,7 +52,6 @@ def render(run: Run, findings: Findings) -> str:
             for name, text in list(findings.scripts.items())[:MOST_DOWNLOADS]
         },
         charts=charts,
-        is_investigation=is_investigation(run),
         decisive=_decisive(run.timelines),
         stretches=_stretches,
         rows=rows,

@@ -611,6 +611,10 @@ class Run(Record):
                 raise ValueError(f"its remedies name {name}, and it lacks that cell")
         return self
 
+    @property
+    def is_investigation(self) -> bool:
+        return self.task.startswith("investigate")
+
     def rename(self, name: str) -> None:
         for side in (side for each in self.comparisons for side in (each.before, each.after)):
             side.run = name if side.run == self.id else side.run

@@ -49,7 +49,7 @@ def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Base
                 continue  # an earlier run does not say which files that commit needs
         models = before.spec.model, after.spec.model
         # A sweep asks for a need alone where time is short.
-        is_wanted = each.metric != "need" or run.task.startswith("investigate")
+        is_wanted = each.metric != "need" or run.is_investigation
         if before is not after and is_wanted and all(map(exporter.allows_script, models)):
             due.append((each, {"before": before, "after": after}))
     pool.install_all(place.spec.environment for _, places in due for place in places.values())
