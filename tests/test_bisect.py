@@ -126,6 +126,7 @@ def test_a_broken_version_is_skipped_and_never_blamed(work, index):
     assert (culprit["direction"], culprit["skipped"]) == ("improvement", ["1.2.0", "1.3.0"])
 
 
+@pytest.mark.slow
 def test_two_separate_steps_are_both_found(work, index):
     publish(index, [3, 3, 5, 5, 10, 10])
     results = releases(work, "1.0.0", "1.5.0")
@@ -144,6 +145,7 @@ def test_ends_that_do_not_differ(work, index):
     )
 
 
+@pytest.mark.slow
 def test_nightlies_narrow_it_further(work, index):
     publish(index, [5, 10], "keras")
     for day in range(1, 6):
@@ -329,6 +331,7 @@ def test_the_rest_is_held_unless_it_has_to_move(work, index):
     ]
 
 
+@pytest.mark.slow
 def test_a_step_the_other_way_is_told_after_the_one_that_explains_the_ends(work, index):
     publish(index, [7, 14, 4])
     results = releases(work, "1.0.0", "1.2.0")

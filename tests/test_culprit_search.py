@@ -89,7 +89,8 @@ class Base(BaseEnvironment):
 
 class Comparer(EnvironmentComparer):
     def __init__(self, world):
-        self.world, self.metric, self.say = world, METRICS["max"], lambda line: None
+        self.world, self.metric = world, METRICS["max"]
+        self.say = self.expect = lambda _: None
         self.model, self.run = make_subject("m", 1).model, SimpleNamespace(timelines=[])
         self.pool = SimpleNamespace(records={}, runners={}, record=self.record, install_all=list)
         self._ahead = set()

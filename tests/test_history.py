@@ -29,6 +29,7 @@ def night(work, code):
     return (work.folder / "out/summary.md").read_text()
 
 
+@pytest.mark.slow
 def test_five_nights(work, index):
     def publish(version, mib):
         index.publish("lib", version, "2024-01-01", f"MIB = {mib}")
@@ -112,6 +113,7 @@ def essence(results):
     return cells, results.verdicts()
 
 
+@pytest.mark.slow
 def test_three_shards_merged_are_one_run(work):
     matrix(work, 6, "a: {use: m.py}, b: {use: m.py, memory: 40MiB}, c: {use: m.py, limit: 2}")
     whole, shards = work.sweep(), [f"s{number}" for number in (1, 2, 3)]

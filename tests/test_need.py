@@ -2,11 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 import planted
-from support import HERE, MIB, PAGES
+from maxbatch.cli.summary import questions
+from maxbatch.results.store import load
+from support import HERE, MIB, PAGES, next_step
 
 
 def pair(work, old, new, settings="", model=PAGES, memory=256):
@@ -82,7 +85,9 @@ def test_a_need_alone_searches_for_no_edge_and_gates_against_a_search(work):
     assert cell["need"]["bytes_per_sample"] == pytest.approx(5 * MIB, rel=0.01)
     against = [c["verdict"] for c in results["comparisons"] if c["before"]["run"] != results["id"]]
     assert against == ["unchanged", "regression"]
-    assert "--metric need" in work.output
+    asked = [question.metric for _, question in questions(load(work.folder / "out"), Path("out"))]
+    assert asked == ["need", "need"]
+    assert next_step(work.output) == ["investigate", "out"]
 
 
 def test_a_command_has_a_need_from_its_peaks(work):
@@ -200,6 +205,7 @@ def test_the_pool_sleeps_only_where_that_could_change_the_answer(tf_work, versio
     )
 
 
+@pytest.mark.slow
 def test_a_model_that_the_recorder_cannot_follow_goes_by_its_peaks(tf_work):
     model = """
         import tensorflow as tf

@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from support import ROOT
 from tiny_index import make_wheel
 
@@ -71,6 +73,7 @@ def test_a_project_gets_its_lock_and_not_the_newest(work, index):
     assert not (work.folder / "app/.venv").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_and_a_wheel_are_known_by_content(work, index):
     for mib, largest in ((6, 10), (12, 5)):
         source_tree(work, mib)

@@ -2,6 +2,7 @@
 
 import ast
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,6 +21,7 @@ def recover(work, *arguments, code=0):
     return work.results() if code != 2 else None
 
 
+@pytest.mark.slow
 def test_it_finds_both_releases_and_resumes(work, index):
     publish(index, [5, 10, "MIB = 3.5"])
     publish(index, ["", ""], "aside")

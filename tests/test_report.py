@@ -323,6 +323,7 @@ def test_the_example_offers_its_script_with_javascript_off(work, page):
     assert width(page) <= PHONE["width"]
 
 
+@pytest.mark.slow
 def test_a_script_goes_with_its_regression_and_a_users_own_file_stays(work):
     work.write("m.py", PAGES)
     top = "device: cpu\nmemory: 50MiB\nmodels: {m: {use: m.py}}"

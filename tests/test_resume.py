@@ -96,6 +96,7 @@ runpy.run_module("maxbatch", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_a_run_from_another_device_is_stale(work):
     work.sweep()
     trials(work)
@@ -103,6 +104,7 @@ def test_a_run_from_another_device_is_stale(work):
     assert measured(work) == {"a", "b"}
 
 
+@pytest.mark.slow
 def test_a_new_thread_count_or_variable_is_another_key(work):
     work.sweep()
     for top, variables in [("threads: 2", {}), ("pass_env: [DATA]", {"DATA": "a"})]:

@@ -177,6 +177,7 @@ def test_a_shipped_model_keeps_its_script_unless_a_parameter_is_private(work):
         assert Exporter(matrix).allows_script(matrix.models["m"]) == is_allowed
 
 
+@pytest.mark.slow
 def test_a_report_is_rendered_again_from_itself_and_narrowed(work):
     work.write("m.py", "def build(batch, mib):\n    return lambda: b'x' * (batch * mib << 20)")
     models = "{m: {use: m.py, params: {mib: [6, 9, 12]}, compare: mib}}"

@@ -132,6 +132,7 @@ def test_ooms_that_cudnn_words_as_something_else(gpu_work, machine, sweep):
     assert "CUDNN failed to allocate the scratch space" in str(cells[0]["trials"])
 
 
+@pytest.mark.slow
 def test_a_tensorflow_command_is_read_by_its_pool_and_not_by_the_card(gpu_work, sweep):
     gpu_work.write(
         "train.py",

@@ -66,7 +66,7 @@ def test_a_step_that_only_builds_a_graph_is_an_error(tf_work):
     assert "ignores a cap on its CPU allocator" in tf_work.report()
 
 
-@pytest.mark.parametrize("version", ["1.11.0", "2.22.1"])
+@pytest.mark.parametrize("version", [pytest.param("1.11.0", marks=pytest.mark.slow), "2.22.1"])
 def test_the_reference_models_run(tf_work, version):
     models = """
       pixelshuffler: {limit: 1, params: {size: 16, width: 2}}

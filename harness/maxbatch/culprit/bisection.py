@@ -62,7 +62,7 @@ def task_options(
 
 def find_culprits(task: Task, question: Question, whole: ComparedPair) -> None:
     """Among all that differs between two environments."""
-    task.comparer.engine.forecast.expect(BISECTION_TRIALS)
+    task.comparer.expect(BISECTION_TRIALS)
     _record(task.comparer.run, whole, _among_differences(task, question, whole))
 
 

@@ -67,7 +67,7 @@ class EnvironmentComparer:
     def __init__(self, engine: Engine, model: ModelSpec) -> None:
         self.engine, self.run, self.pool = engine, engine.run, engine.environments
         self.model, self.metric = model, METRICS[model.measure[0]]
-        self.say = self.pool.progress.say
+        self.say, self.expect = self.pool.progress.say, engine.forecast.expect
         self._ahead: set[str] = set()  # environments that were started in case they come next
         self._scales: dict[tuple[str, str], Scale | None] = {}
 

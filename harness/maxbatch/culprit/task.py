@@ -40,7 +40,7 @@ class Task:
 
     def write_scripts(self) -> None:
         self.comparer.engine.forecast.later = 0
-        self.comparer.engine.forecast.expect(SCRIPT_TRIALS)
+        self.comparer.expect(SCRIPT_TRIALS)
         try_scripts(self.comparer.engine, self.publisher.exporter(), {})
 
 

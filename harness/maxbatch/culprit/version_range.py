@@ -71,7 +71,7 @@ class Row:
         def ask(offset: int, left: int, upcoming: Sequence[int]) -> Answer:
             at = first + offset
             comparer.say(f"{self._title}: trying {labels[at]}, about {count(left, 'step')} left")
-            comparer.engine.forecast.expect(left * STEP_TRIALS + PAIR_TRIALS)
+            comparer.expect(left * STEP_TRIALS + PAIR_TRIALS)
             this, *later = (functools.partial(self._at, first + n) for n in (offset, *upcoming))
             mark = comparer.side_of(labels[at], this, like, later)
             marks[at] = mark if marks[at].side == "untried" else marks[at]

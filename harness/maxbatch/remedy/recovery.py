@@ -98,7 +98,7 @@ def recover(
 ) -> None:
     pair, start, model = _measure(comparer, ends, target), ends[-1], comparer.model
     size = math.ceil((target or comparer.cell(ends[0]).max or 1) / model.step) * model.step
-    comparer.engine.forecast.expect(RECOVERY_TRIALS)
+    comparer.expect(RECOVERY_TRIALS)
     comparer.run.recovery = Recovery(cell=comparer.cell(start).id, target=size)
     # A size that is required is run, wherever a bracket ends.
     comparer.model = replace(model, require=size, limit=max(model.limit, size))

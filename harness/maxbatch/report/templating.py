@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from maxbatch import paths
+from maxbatch import __version__, paths
 from maxbatch.metrics import METRICS
 from maxbatch.report import culprits, growth_text, labels, oom_text, remedies
 from maxbatch.units import count, show_bytes
@@ -43,6 +43,8 @@ def _printable(value: Any) -> Any:
 def _environment(suffix: str) -> jinja2.Environment:
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(paths.TEMPLATES),
+        # Compiling the templates takes longer than all the rest of a small report.
+        bytecode_cache=jinja2.FileSystemBytecodeCache(pattern=f"maxbatch-{__version__}-%s"),
         autoescape=suffix in ("html", "xml"),
         finalize={"md": markdown_text, "xml": _printable}.get(suffix),
         undefined=jinja2.StrictUndefined,
