@@ -267,7 +267,7 @@ def usage(work, *arguments):
 
 
 def test_checking_and_reporting_grow_in_step(work):
-    stored = json.loads((ROOT / "results/example/results.json").read_bytes())
+    stored = json.loads((ROOT / "results/example/sweep/results.json").read_bytes())
     found = {}
     for cells in (8, 104, 1000):
         write(

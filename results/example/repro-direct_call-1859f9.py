@@ -4,9 +4,9 @@
 # The largest batch is 175 in direct_call@tf2.15, and 17 in direct_call@tf2.22, on a CPU. This
 # runs batch 96 in each.
 #
-#   python3 repro-direct_call-1195e5.py setup | sh -e    # builds both environments, with uv
-#   before/bin/python repro-direct_call-1195e5.py before
-#   after/bin/python repro-direct_call-1195e5.py after
+#   python3 repro-direct_call-1859f9.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-direct_call-1859f9.py before
+#   after/bin/python repro-direct_call-1859f9.py after
 import contextlib
 import ctypes
 import functools
@@ -16,9 +16,13 @@ import importlib.util
 import inspect
 import os
 import re
+import signal
+import subprocess
 import sys
+import tempfile
+import traceback
 import types
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, Type, Union
+from typing import Any, Callable, Dict, Generator, List, NamedTuple, NoReturn, Optional, Sequence, Tuple, Type, Union
 
 
 MODEL = r'''
@@ -46,22 +50,49 @@ def build(batch: int, size: int = 224) -> Callable[[], Any]:
 '''
 
 
+class Script(NamedTuple):
+    """How to run a file that has no `build`."""
+
+    arguments: List[str] = []
+    edits: Dict[str, List[Tuple[int, int, str]]] = {}  # by file: from where, up to where, to what
+    batch: int = 0  # the samples that a step must be seen to run, if any
+    trains: bool = False
+    has_training_loop: bool = False
+    fits: int = 0  # the places where it calls Keras's `fit`
+    marks_imports: bool = False  # an edit says where they end
+    may_put_time_first: bool = False  # so that the batch is the second axis
+    is_in_package: bool = False  # it has relative imports
+
+
+class Prelude(NamedTuple):
+    """Lines that run before a model, as if they stood at the top of its file."""
+
+    name: str
+    code: str
+    check: str = ""  # an expression that is true after the steps if they took effect
+
+
 class Request(NamedTuple):
     device: str = "cpu"
     framework: Optional[str] = None
     pool_bytes: Optional[int] = None
     threads: Optional[int] = None
     switches: Dict[str, str] = {}
+    preludes: Tuple[Prelude, ...] = ()
     skip_allocator_retry: bool = False
     command: Optional[List[str]] = None
     model: Optional[str] = None  # with neither this nor a command, a test allocation
     params: Dict[str, Any] = {}
+    script: Optional[Script] = None
+    files: Dict[str, str] = {}  # the text to find at these paths
+    relocation: Optional[Tuple[str, str]] = None  # a working tree, and the checkout to use instead
     loop: str = "run_steps"  # a function of loops.py
     steps: int = 1
     records: bool = False  # every allocation
     duration: float = 0
     deadline: float = 0
     most_growth: int = 0
+    counts_early: bool = False  # Python's objects, before a cache has filled
     turns: Optional[Tuple[int, int, bool]] = None  # the pipes to take and give, and who is first
     channel: int = 0
 
@@ -78,8 +109,11 @@ class Done(NamedTuple):
     pool_peak: Optional[int] = None
     pool_used: Optional[bool] = None
     resident_peak: Optional[int] = None
+    file_bytes: int = 0  # the most file pages that it left out of that
+    has_ended: bool = False  # a script did, by itself
     settings: Dict[str, str] = {}
     libraries: List[str] = []
+    modules: List[str] = []  # the top ones that were imported
 
 
 class WorkerError(Exception):
@@ -87,34 +121,54 @@ class WorkerError(Exception):
 
 
 # The kernel may take file pages back at any time, so the most ever seen is what to leave out.
-_most_file_bytes = [0]
+# `earlier` is the high-water mark from before a file was last mapped or let go.
+_seen = {"files": 0, "files ever": 0, "earlier": 0}
 
 
-def _status(pid: str = "self") -> Dict[str, int]:
-    with open(f"/proc/{pid}/status", "rb") as lines:
+def _status() -> Dict[str, int]:
+    with open("/proc/self/status", "rb") as lines:
         rows = [line.split() for line in lines if line.endswith(b" kB\n")]
     status = {row[0].decode().rstrip(":"): int(row[1]) * 1024 for row in rows}
-    _most_file_bytes[0] = max(_most_file_bytes[0], status["RssFile"])
+    for name in ("files", "files ever"):
+        _seen[name] = max(_seen[name], status["RssFile"])
     return status
 
 
-def resident_bytes(pid: str = "self") -> int:
-    status = _status(pid)
+def resident_bytes() -> int:
+    status = _status()
     return status["RssAnon"] + status["RssShmem"] + status["VmSwap"]
 
 
-def restart_high_water() -> int:
+def most_file_bytes() -> int:
+    return _seen["files ever"]
+
+
+def restart_high_water(earlier: int = 0) -> int:
     """Forget the high-water mark, and return the level from which to count."""
     # Where the kernel refuses, the mark keeps the imports' own peak: a floor, and a low one.
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as control:
         control.write("5")
-    _most_file_bytes[0] = 0
+        _seen["files"] = 0
+    _seen["earlier"] = earlier
     return resident_bytes()
 
 
 def resident_high_water() -> int:
     mark = _status()["VmHWM"]
-    return max(mark - _most_file_bytes[0], resident_bytes())
+    return max(mark - _seen["files"], resident_bytes(), _seen["earlier"])
+
+
+def _read_file(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:  # its process has just ended
+        return b""
+
+
+def process_family(pid: int) -> List[int]:
+    children = b" ".join(map(_read_file, glob.glob(f"/proc/{pid}/task/*/children"))).split()
+    return [pid, *(each for child in children for each in process_family(int(child)))]
 
 
 def call_driver(name: str, *arguments: Any) -> None:
@@ -148,6 +202,7 @@ def wait_for_card(context: ctypes.c_void_p) -> None:
 
 class Framework:
     keras: Any = None
+    checks: Sequence[Tuple[str, Callable[[], Any]]] = ()  # by the name of their prelude
 
     def __init__(self, request: Request) -> None:
         """Starts the framework, held to the budget."""
@@ -184,7 +239,16 @@ class Framework:
         return None
 
 
-def apply_switches(keras: Any, request: Request) -> None:
+def configure(framework: Framework, request: Request) -> None:
+    _apply_switches(framework.keras, request)
+    for name, code, check in request.preludes:
+        names: Dict[str, Any] = {}
+        exec(code, names)
+        if check:
+            framework.checks = [*framework.checks, (name, functools.partial(eval, check, names))]
+
+
+def _apply_switches(keras: Any, request: Request) -> None:
     xla, precision = request.switches.get("xla"), request.switches.get("precision")
     if (xla or precision) and keras is None:
         raise WorkerError("'xla' and 'precision' are set through Keras, which is not installed")
@@ -212,13 +276,15 @@ def _has_policies(keras: Any) -> bool:
     return hasattr(getattr(keras, "mixed_precision", None), "set_global_policy")
 
 
-def read_switches(keras: Any) -> Dict[str, str]:
+def read_settings(framework: Framework) -> Dict[str, str]:
     """After the steps, since the model may have set its own."""
-    if keras is None:
-        return {}
+    settings = {name: "on" if check() else "off" for name, check in framework.checks}
+    keras = framework.keras
     if _has_policies(keras):
-        return {"precision": keras.mixed_precision.global_policy().name}
-    return {"precision": keras.backend.floatx()}
+        settings["precision"] = keras.mixed_precision.global_policy().name
+    elif keras is not None:
+        settings["precision"] = keras.backend.floatx()
+    return settings
 
 
 MIB = 2**20
@@ -364,9 +430,57 @@ class TensorFlow(Framework):
         return self._memory_info()["peak"] > self._idle_bytes if self._has_peak else None
 
 
+class Workload(NamedTuple):
+    framework: Framework
+    request: Request
+    baseline: int
+    send: Callable[[Any], None]
+
+
+Steps = Generator[None, None, Done]
+
+
+Loop = Callable[[Workload], Steps]
+
+
+def with_readings(done: Done, work: Workload) -> Done:
+    framework, baseline = work.framework, work.baseline
+    return done._replace(
+        pool_peak=max(done.pool_peak or 0, framework.peak() or 0) or framework.peak(),
+        pool_used=done.pool_used or framework.pool_used(),
+        resident_peak=max(done.resident_peak or 0, resident_high_water() - baseline),
+        file_bytes=most_file_bytes(),
+        settings=read_settings(framework),
+    )
+
+
+def repeat(work: Workload, count: int) -> Generator[None, None, None]:
+    for _ in range(count):
+        yield
+        resident_bytes()  # notes the file pages as they are now
+
+
+def run_steps(work: Workload) -> Steps:
+    yield from repeat(work, 1)
+    # Autotuning takes whatever room it finds in the first step, so later ones are read apart.
+    peak, used = work.framework.peak(), work.framework.pool_used()
+    is_apart = work.request.steps > 1 and work.framework.reset_peak()
+    yield from repeat(work, work.request.steps - 1)
+    return Done(first_peak=peak if is_apart else None, pool_used=used)
+
+
+def offer_to_children(name: str, text: str) -> None:
+    """A process that is spawned, and not forked, has to import that module by its name."""
+    folder = tempfile.mkdtemp()
+    with open(os.path.join(folder, name + ".py"), "w", encoding="utf-8") as file:
+        file.write(text)
+    sys.path.append(folder)
+
+
 def load_build(source: Union[bytes, str], path: str, name: str) -> Callable[..., Any]:
-    sys.path.insert(0, os.path.dirname(path))
+    sys.path[:] = [os.path.dirname(path), *sys.path, os.getcwd()]
     sys.argv[:] = [path]
+    offer_to_children(name, f"__file__ = {path!a}\nexec(compile({source!a}, __file__, 'exec'))")
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = path
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
@@ -374,53 +488,43 @@ def load_build(source: Union[bytes, str], path: str, name: str) -> Callable[...,
     return build
 
 
-class Workload(NamedTuple):
-    step: Callable[[], None]
-    framework: Framework
-    request: Request
-    baseline: int
-    send: Callable[[Any], None]
+def start_work(framework: Framework, request: Request, send: Callable[[Any], None]) -> Workload:
+    """From here on, memory is the model's."""
+    baseline = restart_high_water()
+    send(Ready(baseline))
+    return Workload(framework, request, baseline, send)
+
+
+def tell_of_refusal(framework: Framework) -> None:
+    if framework.has_refused_silently():
+        print("The pool had refused a request.", file=sys.stderr)  # see oom/signatures.toml
 
 
 def run_model(
     build: Callable[..., Any],
-    loop: Callable[[Workload], Done],
-    framework: Framework,
-    request: Request,
-    send: Callable[[Any], None],
+    loop: Loop,
+    work: Workload,
+    before_step: Callable[[], None] = lambda: None,
 ) -> Done:
-    baseline = restart_high_water()
-    send(Ready(baseline))
+    steps = loop(work)
     try:
-        step = build(**request.params)
+        step = build(**work.request.params)
         if not callable(step):
             raise WorkerError("build() must return a function that runs one step")
-        done = loop(Workload(lambda: framework.finish(step()), framework, request, baseline, send))
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                return with_readings(end.value, work)
+            before_step()
+            work.framework.finish(step())
     except Exception:
-        if framework.has_refused_silently():
-            print("The pool had refused a request.", file=sys.stderr)  # see oom/signatures.toml
+        tell_of_refusal(work.framework)
         raise
-    return done._replace(
-        pool_peak=done.pool_peak or framework.peak(),
-        pool_used=done.pool_used or framework.pool_used(),
-        resident_peak=max(done.resident_peak or 0, resident_high_water() - baseline),
-        settings=read_switches(framework.keras),
-    )
 
 
-def repeat(work: Workload, count: int) -> None:
-    for _ in range(count):
-        work.step()
-        resident_bytes()  # notes the file pages as they are now
-
-
-def run_steps(work: Workload) -> Done:
-    repeat(work, 1)
-    # Autotuning takes whatever room it finds in the first step, so later ones are read apart.
-    peak, used = work.framework.peak(), work.framework.pool_used()
-    is_apart = work.request.steps > 1 and work.framework.reset_peak()
-    repeat(work, work.request.steps - 1)
-    return Done(first_peak=peak if is_apart else None, pool_used=used)
+# Prints the result, or the error, and ends the process.
+Report = Callable[[Union[str, BaseException]], NoReturn]
 
 
 class Side(NamedTuple):
@@ -463,17 +567,27 @@ def hold_to_limit(side: Side, peak: Optional[int]) -> None:
         raise MemoryError(f"resident memory reached {peak >> 20} MiB")
 
 
-def reproduce_model(side: Side, source: str, loop: Callable[[Workload], Done]) -> str:
+def start_side(side: Side) -> Framework:
     framework = side.framework(side.request)
-    apply_switches(framework.keras, side.request)
-    build = load_build(source, os.path.abspath("reported_model"), "reported_model")
-    done = run_model(build, loop, framework, side.request, lambda event: None)
+    configure(framework, side.request)
+    return framework
+
+
+def result_of(side: Side, done: Done) -> str:
     hold_to_limit(side, done.resident_peak)
     return done.result
 
 
+def reproduce_model(side: Side, source: str, loop: Loop, send: Callable[[Any], None]) -> str:
+    framework = start_side(side)
+    build = load_build(
+        source, os.path.abspath(side.request.model or "reported_model"), "reported_model"
+    )
+    return result_of(side, run_model(build, loop, start_work(framework, side.request, send)))
+
+
 def reproduce(
-    setup: str, sides: Dict[str, Side], run: Callable[[Side], str], signs: List[str]
+    setup: str, sides: Dict[str, Side], run: Callable[[Side, Report], str], signs: List[str]
 ) -> None:
     if sys.argv[1:] == ["setup"]:
         print(setup)
@@ -483,13 +597,26 @@ def reproduce(
     side = sides[sys.argv[1]]
     if not os.environ.get("REPRO_STARTED"):
         restart_with_variables(side)
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch = tempfile.mkdtemp()
+
+    def report(ending: Union[str, BaseException]) -> NoReturn:
+        if isinstance(ending, str):
+            print("RESULT:", ending, flush=True)
+        else:
+            traceback.print_exception(type(ending), ending, ending.__traceback__)
+            lines = f"{type(ending).__name__}: {ending}".replace("\x1b[1m", "").splitlines()
+            for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
+                print("RESULT: out of memory:", line.strip()[-300:], flush=True)
+        for child in process_family(os.getpid())[1:]:
+            with contextlib.suppress(OSError):
+                os.kill(child, signal.SIGKILL)
+        subprocess.call(["rm", "-rf", scratch])
+        os._exit(not isinstance(ending, str))
+
     try:
-        print("RESULT:", run(side), flush=True)
+        report(run(side, report))
     except Exception as error:
-        lines = f"{type(error).__name__}: {error}".splitlines()
-        for line in [line for line in lines if any(sign in line for sign in signs)][:1]:
-            print("RESULT: out of memory:", line.replace("\x1b[1m", "").strip()[-300:], flush=True)
-        raise
+        report(error)
 
 
 VARIABLES = {
@@ -541,13 +668,10 @@ OOM_SIGNS = [
     ': out of memory',
     'you tried to allocate',
     'Unable to allocate',
+    'The paging file is too small',
     'MemoryError',
     'Status: 1, message: could not',
-    'ut of memory: Kill',
-    'kill event',
-    'OOMKilled',
     'Cannot allocate memory',
-    'The paging file is too small',
     'bytes failed',
     'std::bad_alloc',
 ]
@@ -587,4 +711,4 @@ uv pip install --python after --no-deps \
 
 
 if __name__ == "__main__":
-    reproduce(SETUP, SIDES, lambda side: reproduce_model(side, MODEL, run_steps), OOM_SIGNS)
+    reproduce(SETUP, SIDES, lambda side, report: reproduce_model(side, MODEL, run_steps, lambda event: None), OOM_SIGNS)
