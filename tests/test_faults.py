@@ -67,6 +67,7 @@ def test_killed_at_twenty_random_moments(work):
             assert len(ran) == len(set(ran))
 
 
+@pytest.mark.slow
 def test_a_full_disk(work):
     """A limit on a file's size fails a write just as a full disk does, and needs no mount."""
     work.write("m.py", MODEL), work.write("m.yaml", MATRIX)

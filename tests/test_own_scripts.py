@@ -113,6 +113,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_fit_is_validated_with_a_full_batch_of_a_small_data_set(tf_work):
     tf_work.write("t.py", FIT), tf_work.write("best.weights.h5", "x" * 99_999)
     before = contents(tf_work.folder)

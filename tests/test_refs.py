@@ -28,6 +28,7 @@ def test_the_gate_fails_a_branch_and_the_printed_bisection_names_its_commit(work
     assert str(work.folder.parent) not in (work.folder / "out2/results.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_ref_has_its_own_dependencies_and_a_commit_that_moves_one_is_named(work, index):
     index.publish("size", "1.0", "2024-01-01", "MIB = 6")
     index.publish("size", "2.0", "2024-02-01", "MIB = 12")

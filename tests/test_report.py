@@ -308,7 +308,9 @@ def test_the_published_schema_is_current_and_holds_the_example():
 
 
 def test_the_example_offers_its_script_with_javascript_off(work, page):
-    work.run("report", ROOT / "results/example", "--out", "out")
+    said = work.run("report", ROOT / "results/example", "--out", "out")
+    assert "keras 2.15.0 -> 3.0.0 caused" in said
+    assert "unfinished" not in said
     assert len(work.report().encode()) < 10**6
     plain = page.context.browser.new_context(offline=True, java_script_enabled=False).new_page()
     for each in (page, plain):

@@ -48,18 +48,20 @@ def make_table(console: Console, *headings: str) -> Table:
 def print_summary(console: Console, run: Run, report: Path) -> None:
     findings = Findings(run)
     table = make_table(console, "model", "environment", "budget", "result", "verdict")
-    for cell in run.cells:
+    # A bisection or a recovery gives most of its cells one trial, and requires only its target.
+    for cell in (cell for cell in run.cells if cell.status.has_result or not run.task):
         budget = f"{show_bytes(cell.budget_bytes)} {cell.device.upper()}"
         for metric, label in labels.short_answers(cell).items():
             verdicts = [
                 _verdict(v, run) for v in findings.by_cell[cell.id] if v.metric.name == metric
             ]
-            if metric == "max" and cell.misses_requirement:
+            if metric == "max" and cell.misses_requirement and not run.task:
                 verdicts.append(Text(f"misses the required {cell.require}", "bold red"))
             result = f"{cell.search} {label}" if metric == "max" and cell.max else label
             table.add_row(cell.model, cell.environment, budget, result, Text("; ").join(verdicts))
     console.print(table)
     print_findings(console, findings)
+    print_culprits(console, run)
     print_notes(console, run, findings, report)
 
 
@@ -141,7 +143,8 @@ def exit_code(console: Console, run: Run, *, gate: bool) -> int:
         console.print(f"The gate cannot pass. {case.name}: {case.message}", soft_wrap=True)
     if any(case.kind == "failure" for case in cases):
         return REGRESSION
-    return NO_RESULT if errors or not all(cell.status.has_result for cell in run.cells) else 0
+    is_whole = run.finished if run.task else all(cell.status.has_result for cell in run.cells)
+    return NO_RESULT if errors or not is_whole else 0
 
 
 def question_about(view: ComparisonView, folder: Path) -> Question:
