@@ -1,3 +1,4 @@
+import signal
 import threading
 import time
 
@@ -76,3 +77,17 @@ def test_the_first_error_ends_the_rest_and_what_was_done_still_counts():
     with pytest.raises(PermissionError):
         scheduler.run()
     assert sorted(answers, key=str) == [None, "done"]
+
+
+def test_a_signal_that_another_thread_takes_ends_the_run():
+    scheduler, cancelled = Scheduler(1, 1), []
+
+    def work(control):
+        time.sleep(0.1)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        cancelled.append(control.cancelled.wait(10))
+
+    scheduler.submit(Job("build", work, lambda _: None))
+    with pytest.raises(KeyboardInterrupt):
+        scheduler.run()
+    assert cancelled == [True]

@@ -60,10 +60,16 @@ class Scheduler:
         """Until no awaited job is left. An error ends them all."""
         try:
             while self._start_some():
-                self._events.get()()
+                self._next_event()()
         except BaseException:
             self.stop()
             raise
+
+    def _next_event(self) -> Callable[[], None]:
+        """It wakes now and then, since a signal that another thread takes would not wake it."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._events.get(timeout=0.2)
 
     def stop(self) -> None:
         """Ends every job. Those that were done still count."""
