@@ -34,6 +34,10 @@ def test_the_default_sweeps_command_names_keras_3(tf_work):
     assert len({mark["cell"] for mark in marks} - {None}) <= 10
     assert results["nightly"]["has_fault"] is not None
     assert any(each["recovers"] for each in results["remedies"])
+    ends = "--model", "direct_call", "--from", "swept:tf2.15", "--to", "swept:tf2.22"
+    tf_work.run("bisect", "cpu", *ends, "--out", "alone")
+    assert changes(tf_work.results("alone")) == changes(results)
+    assert len(tf_work.results("alone")["environments"]) <= 10
 
 
 def test_keras_alone_is_the_culprit(tf_work):

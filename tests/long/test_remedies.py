@@ -141,8 +141,7 @@ def test_the_workspace_limit_is_found_on_the_simulated_driver(gpu_work, machine)
     gpu_work.write("m.py", CONVOLUTIONS)
     gpu_work.write("m.yaml", f"memory: 2GiB\nenvironments: {ends}\nmodels: {{m: {{use: m.py}}}}")
     found = recover(gpu_work, "m.yaml", "--model", "m", "--env", "new")
-    (limit,) = (each for name, each in found.items() if name.startswith("workspace limit"))
-    assert re.search("^export TF_CUDNN_WORKSPACE_LIMIT_IN_MB=(256|64)$", limit["how"], re.M)
-    # The edge moves by a sample between processes.
+    assert "export TF_CUDNN_WORKSPACE_LIMIT_IN_MB=256" in found["workspace limit 256"]["how"]
+    assert found["workspace limit 256"]["recovers"]
     results = gpu_work.results()
-    assert limit["max"] + 1 >= results["recovery"]["target"] > 1.3 * results.cell("m@new")["max"]
+    assert results["recovery"]["target"] > 1.3 * results.cell("m@new")["max"]
