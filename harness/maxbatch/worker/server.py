@@ -1,6 +1,7 @@
 """Imports TensorFlow once, and forks a worker for each trial before any device has started."""
 
 import array
+import gc
 import importlib
 import json
 import os
@@ -19,6 +20,7 @@ def serve(descriptor: int) -> Dict[str, Any]:
     line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=descriptor)
     with keeping_bytecode():
         importlib.import_module("tensorflow").keras.backend  # noqa: B018 (it loads on first use)
+    gc.collect()  # the imports have made one due, and each fork would pay for it
     line.send(json.dumps(_can_fork()).encode())
     while True:
         order, descriptors = _receive(line)

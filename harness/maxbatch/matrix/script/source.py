@@ -73,6 +73,13 @@ def last_name(node: ast.AST | None) -> str:
     return ""
 
 
+@functools.lru_cache(maxsize=32)
+def _parse(path: Path, text: str) -> Module:
+    """Many entries of a matrix may name one file, so its tree is shared and must not be changed."""
+    with warnings.catch_warnings(action="ignore"):
+        return Module(path, text, ast.parse(text))
+
+
 def read_module(path: Path) -> Module:
     most = MOST_BYTES.get(path.suffix.lower(), MOST_BYTES[".py"])
     try:
@@ -81,8 +88,7 @@ def read_module(path: Path) -> Module:
         content = path.read_bytes()
         is_notebook = path.suffix.lower() == ".ipynb"
         text = notebook_code(content, path.name) if is_notebook else decode_source(content)
-        with warnings.catch_warnings(action="ignore"):
-            return Module(path, text, ast.parse(text))
+        return _parse(path, text)
     except OSError as error:
         raise ScriptError(f"{path.name} cannot be read: {error.strerror}") from None
     except (SyntaxError, ValueError, RecursionError) as error:
