@@ -18,7 +18,7 @@ from maxbatch.publish.export import Exporter
 from maxbatch.publish.history import check_place, read_history
 from maxbatch.publish.rebuild import spec_from_record, with_packages_of
 from maxbatch.results.differences import differences
-from maxbatch.results.format import Cell, Gap, Verdict
+from maxbatch.results.format import Cell, Gap
 from maxbatch.scripts.confirm import try_scripts
 
 
@@ -65,9 +65,6 @@ def run_sweep(matrix: Matrix, options: SweepOptions, progress: Progress) -> Path
                 if before not in ids and after not in baselines:
                     reason = f"{after} was not compared. Select {before} with it."
                     run.gaps.append(Gap(cell=after, reason=reason))
-            losses = sum(each.verdict is Verdict.REGRESSION for each in run.gating())
-            engine.forecast.later = 0
-            engine.forecast.expect(SCRIPT_TRIALS * losses)
             try_scripts(engine, publisher.exporter(), baselines)
             run.finished = is_night or not (options.environments or options.models)
     return folder

@@ -156,7 +156,6 @@ def question_about(view: ComparisonView, folder: Path) -> Question:
 
 def questions(run: Run, folder: Path) -> Iterator[tuple[ComparisonView, Question]]:
     """The regressions that can be bisected, in the order of the findings."""
-    gating = set(map(id, run.gating()))
     for view in Findings(run).changes:
-        if view.is_regression and id(view.comparison) in gating and view.is_one_model:
+        if view.can_be_investigated:
             yield view, question_about(view, folder)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from maxbatch.culprit.candidates import Candidates
 from maxbatch.culprit.comparer import EnvironmentComparer
 from maxbatch.engine import Progress
-from maxbatch.engine.forecast import SCRIPT_TRIALS
 from maxbatch.engine.start import RunOptions, open_engine
 from maxbatch.environments.commands import UnavailableError
 from maxbatch.errors import UserError
@@ -39,8 +38,6 @@ class Task:
             self.failures.append(error)
 
     def write_scripts(self) -> None:
-        self.comparer.engine.forecast.later = 0
-        self.comparer.expect(SCRIPT_TRIALS)
         try_scripts(self.comparer.engine, self.publisher.exporter(), {})
 
 

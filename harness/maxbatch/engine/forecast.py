@@ -8,8 +8,8 @@ from maxbatch.engine import Progress
 from maxbatch.engine.group_run import GroupRun
 from maxbatch.engine.scheduler import Kind
 
-# For one cell and metric. The default sweep's cells take 8 to 11.
-USUAL_TRIALS = 10
+# For one cell and metric. The default sweep's cells take 8 to 16.
+USUAL_TRIALS = 12
 # About what each part of a task takes, where building an environment counts as a trial.
 BISECTION_TRIALS, STEP_TRIALS, PAIR_TRIALS, RECOVERY_TRIALS, SCRIPT_TRIALS = 55, 5, 18, 70, 4
 # Fewer say too little of the pace.

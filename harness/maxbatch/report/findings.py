@@ -37,6 +37,8 @@ class ComparisonView:
         # Whether a script is written for it, given leave to publish the source.
         self.can_have_script = self.is_regression and self.is_main and not comparison.reason
         self.can_have_script &= comparison.metric != "need"
+        self.can_be_investigated = self.is_regression and self.is_main and self.is_one_model
+        self.can_be_investigated &= not comparison.accepted
         self.script: Script | None = None
         self.culprits: list[Culprit] = []
         self.number, self.heading = 0, ""  # among the run's findings, if it is one

@@ -69,8 +69,7 @@ def render(run: Run, findings: Findings) -> str:
 
 def _next_command(run: Run, findings: Findings, view: ComparisonView) -> str:
     """What finds the cause and the remedies, where a sweep has a loss that counts."""
-    counts = view.is_regression and view.is_main and not view.comparison.accepted
-    if run.task or not (counts and view.is_one_model):
+    if run.task or not view.can_be_investigated:
         return ""
     # The report of one finding has no plan, and its number is not the one that the run knows.
     is_cut_out = not run.planned and len(findings.changes) == 1

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from importlib.util import decode_source
 
 from maxbatch.engine.engine import Engine
+from maxbatch.engine.forecast import SCRIPT_TRIALS
 from maxbatch.engine.group_run import Baseline, Place
 from maxbatch.engine.journal import ScriptRan
 from maxbatch.engine.scheduler import Job, Kind
@@ -52,12 +53,15 @@ def try_scripts(engine: Engine, exporter: Exporter, baselines: Mapping[str, Base
         is_wanted = each.metric != "need" or run.is_investigation
         if before is not after and is_wanted and all(map(exporter.allows_script, models)):
             due.append((each, {"before": before, "after": after}))
+    engine.forecast.later = 0
+    engine.forecast.expect(SCRIPT_TRIALS * len(due))
     pool.install_all(place.spec.environment for _, places in due for place in places.values())
     printed = {e.key: e.printed for e in pool.journal.earlier if isinstance(e, ScriptRan)}
+    cells = run.by_side()
     for each, places in due:
         if not any(pool.records[place.spec.environment.name].problem for place in places.values()):
-            cells = (run.by_side()[side.run, side.cell] for side in (each.before, each.after))
-            case = Case(each, next(cells), next(cells), run.threshold)
+            old, new = (cells[side.run, side.cell] for side in (each.before, each.after))
+            case = Case(each, old, new, run.threshold)
             script, written = _write(engine, exporter, case, places)
             both = _BothSides(engine, places, _shown_by(each), printed)
             both.try_script(script)
