@@ -148,9 +148,8 @@ def test_trials_are_forked_and_a_model_that_dozes_is_not_taken_for_an_oom(tf_wor
     parents, workers = zip(
         *map(str.split, (tf_work.folder / "parents").read_text().splitlines()), strict=True
     )
-    seeds = {trial["seed"] for trial in cell["trials"]}  # each has an import of its own
-    assert (len(set(parents)), len(set(workers))) == (len(seeds), len(cell["trials"]))
-    assert len(seeds) < len(cell["trials"])
+    assert (len(set(parents)), len(set(workers))) == (1, len(cell["trials"]))
+    assert len(cell["need"]["processes"]) == 3
     assert int(parents[0]) != sweep.pid
 
 

@@ -18,6 +18,8 @@ from maxbatch.results.format import (
 )
 from maxbatch.units import show_change
 
+# Seeds wrap around at this. Each takes an import of its own, from which its trials are forked.
+HASH_SEEDS = 3
 # An earlier run's size is kept while it is no more than this share of every maximum.
 CLEAR = 0.85
 STORED_TRIALS_STAND = "The baseline could not be run as it was, so its stored trials stand."

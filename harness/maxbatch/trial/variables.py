@@ -11,11 +11,9 @@ from maxbatch.environments.folders import driver_folders
 from maxbatch.environments.libraries import COMPILED_PTX
 from maxbatch.frameworks import framework_named
 from maxbatch.meters import Meter
-from maxbatch.metrics.base import Metric
+from maxbatch.metrics.base import HASH_SEEDS, Metric
 from maxbatch.units import GIB
 
-# Each seed takes an import of its own, from which its trials are forked.
-HASH_SEEDS = 3
 _INHERITED = ("HOME", "USER", "LOGNAME", "PATH")
 SEPARATORS = {"XLA_FLAGS": " ", "TF_XLA_FLAGS": " ", "TF_CPP_VMODULE": ","}
 THREAD_COUNTS = (

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from maxbatch.metrics.base import Attempt, Group, Order, Subject, why_not_comparable
+from maxbatch.metrics.base import HASH_SEEDS, Attempt, Group, Order, Subject, why_not_comparable
 from maxbatch.metrics.need.estimate import (
     SMALL_SIZES,
     estimate,
@@ -154,9 +154,12 @@ def _samples(subject: Subject, count: int) -> list[Order]:
     if has_small_samples(cell):
         sizes = [each * cell.step for each in SMALL_SIZES if each * cell.step <= sizes[0]] or sizes
     seeds = [trial.seed or 0 for trial in cell.trials_for("profile")]
-    first = max(seeds) + 1
+    # A cell's first three processes are forked from one import, which a seed that wraps around has.
+    shares_import = len(seeds) < LEAST_PROCESSES and cell.meter == "allocator"
+    first = HASH_SEEDS if shares_import else max(seeds) + 1
     last = min(first + count - len(need.processes), 2 * MOST_PROCESSES)  # some may fail
-    return [(subject, _attempt(subject, sizes[n % len(sizes)], n)) for n in range(first, last)]
+    attempts = (_attempt(subject, sizes[(n + 1) % len(sizes)], n) for n in range(first, last))
+    return [(subject, attempt) for attempt in attempts]
 
 
 def first_samples(subject: Subject) -> list[Attempt]:
