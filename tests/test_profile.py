@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from maxbatch.metrics.need.verdict import LEAST_PROCESSES, MOST_PROCESSES, shift
+from maxbatch.metrics.need.verdict import LEAST_PROCESSES, MOST_PROCESSES, by_need, shift
 from maxbatch.profile.growth import explained, growth
 from maxbatch.profile.need import process_need
 from maxbatch.profile.replay import fits
@@ -250,6 +250,19 @@ def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, is_added, mor
 def test_of_two_figures_that_the_processes_allow_the_smaller_is_given():
     found = shift(with_edges("a", [30] * 5), with_edges("b", [25] * 2 + [21] * 3), 0.05)
     assert (found.leaning, found.change) == ("regression", pytest.approx(25 / 30 - 1))
+
+
+@pytest.mark.parametrize("usual", [207, 189])
+def test_bad_orders_that_one_side_alone_has_leave_a_loss_open(usual):
+    """`pixelshuffler` has one order on TensorFlow 1.11, and on 2.22 the three with 207."""
+    one = with_edges("a", [189] * 20)
+    three = with_edges("b", [usual] * 9 + [178] * 6 + [164] * 5)
+    found = by_need(shift(one, three, 0.05), one, three)
+    assert found.verdict == "inconclusive"
+    assert "by -13.2% between their worst" in found.reason
+    assert shift(three, one, 0.05).verdict == {207: "inconclusive", 189: "unchanged"}[usual]
+    assert shift(with_edges("a", [230] * 20), three, 0.05).verdict == "regression"
+    assert shift(with_edges("a", [150] * 20), three, 0.05).verdict == "improvement"
 
 
 def test_a_few_processes_that_each_had_one_order_prove_no_change():

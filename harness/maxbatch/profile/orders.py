@@ -89,3 +89,13 @@ def weighed_changes(
         yield from ((-math.log1p(-less), weight / 2) for less, weight in added if less < 1)
     # Or no order has yet been seen on both sides.
     yield from ((middle + FARTHEST * (tenth - 4.5) / 10, 0.1) for tenth in range(10))
+
+
+def chance_of_lowest(before: Sequence[float], after: Sequence[float], change: float) -> float:
+    """That one side alone has so many processes below all the other's, if `change` is all there is.
+
+    It is small where that side has a bad order of ops that the other never takes.
+    """
+    low, high = sorted([before, [edge - change for edge in after]], key=min)
+    below = sum(edge < min(high) - TOLERANCES[1] for edge in low)
+    return math.comb(len(low), below) / math.comb(len(low) + len(high), below)

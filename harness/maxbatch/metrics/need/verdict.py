@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from maxbatch.metrics.base import Finding
 from maxbatch.profile.growth import explained, growth
-from maxbatch.profile.orders import FARTHEST, TOLERANCES, weighed_changes
+from maxbatch.profile.orders import FARTHEST, TOLERANCES, chance_of_lowest, weighed_changes
 from maxbatch.results.format import Cell, Line, Need, Verdict
 
 # For each side of a comparison.
@@ -32,6 +32,7 @@ class Shift:
     verdict: Verdict  # inconclusive while more processes could settle it
     is_apart: bool  # every process of one side is beyond every one of the other
     lines: tuple[Line, Line]  # of two processes that show the change
+    worst: float | None  # between each side's worst process, where that tells against `leaning`
 
 
 def _asks_the_same(old: Need, new: Need, size: float, threshold: float) -> bool:
@@ -84,14 +85,27 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
     is_spent = count >= MOST_PROCESSES
     allowed = LAST_DOUBT if is_spent else DOUBT_OF_A_CHANGE if leaning.is_change else DOUBT
     is_early = leaning.is_change and count < PROCESSES_OF_A_CHANGE and gap < FARTHEST
-    verdict = leaning if doubt <= allowed and not is_early else Verdict.INCONCLUSIVE
-    lines = old.processes[first], new.processes[second]
-    return Shift(math.expm1(news[second] - olds[first]), leaning, verdict, gap > 0, lines)
+    # Two releases need not have the same orders, and training must fit in the worst of them.
+    worst = min(news) - min(olds)
+    is_torn = (leaning is Verdict.REGRESSION) != (verdict_on(worst) is Verdict.REGRESSION)
+    is_torn &= chance_of_lowest(olds, news, likeliest) < LAST_DOUBT
+    verdict = leaning if doubt <= allowed and not (is_early or is_torn) else Verdict.INCONCLUSIVE
+    change, lines = news[second] - olds[first], (old.processes[first], new.processes[second])
+    return Shift(
+        math.expm1(change), leaning, verdict, gap > 0, lines, math.expm1(worst) if is_torn else None
+    )
 
 
 def by_need(moved: Shift, before: Cell, after: Cell) -> Finding:
     if moved.verdict is not Verdict.INCONCLUSIVE:
         return Finding(moved.verdict)
+    if moved.worst is not None:
+        reason = (
+            "One side often runs its ops in an order that takes more memory, and the other never "
+            f"did. The edge changed by {moved.change:+.1%} between their usual processes, and by "
+            f"{moved.worst:+.1%} between their worst."
+        )
+        return Finding(moved.verdict, reason=reason)
     counts = [len(cell.need.processes) for cell in (before, after) if cell.need]
     return Finding(
         moved.verdict,
