@@ -2,6 +2,7 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import assume, given
@@ -13,7 +14,8 @@ from maxbatch.profile.need import process_need
 from maxbatch.profile.replay import fits
 from maxbatch.profile.scaling import Profile, Scale, Timeline, first_steps, peak_step
 from maxbatch.profile.use import memory_use
-from maxbatch.results.format import Line, Need
+from maxbatch.report.growth_text import why
+from maxbatch.results.format import Line, Need, Verdict
 from maxbatch.worker.protocol import Block, Recorded, Site
 from maxbatch.worker.xla_dump import open_buffers, read_program
 from support import MIB, make_cell
@@ -263,6 +265,19 @@ def test_bad_orders_that_one_side_alone_has_leave_a_loss_open(usual):
     assert shift(three, one, 0.05).verdict == {207: "inconclusive", 189: "unchanged"}[usual]
     assert shift(with_edges("a", [230] * 20), three, 0.05).verdict == "regression"
     assert shift(with_edges("a", [150] * 20), three, 0.05).verdict == "improvement"
+
+
+@pytest.mark.parametrize(
+    ("edges", "verdict", "said"),
+    [
+        ((256, 128), "regression", "grew is the part per sample, from about 1 MiB to 2 MiB."),
+        ((128, 256), "improvement", "shrank is the part per sample, from about 2 MiB to 1 MiB."),
+    ],
+)
+def test_a_need_without_layers_is_told_from_before_to_after(edges, verdict, said):
+    found = SimpleNamespace(verdict=Verdict(verdict), need_size=128, growth=[], witness=None)
+    found.need_change = edges[0] / edges[1] - 1
+    assert why(found, *(with_edges("a", [edge]) for edge in edges), "a") == f"What {said}"
 
 
 def test_a_few_processes_that_each_had_one_order_prove_no_change():

@@ -83,21 +83,21 @@ def _amount(entry: Growth, cell: Cell, size: int) -> str:
     return show_bytes(taken)
 
 
-def _by_parts(less: Cell, more: Cell, size: int) -> str:
-    if not (less.need and more.need) or more.search != "batch":
+def _by_parts(before: Cell, after: Cell, size: int, sign: int) -> str:
+    if not (before.need and after.need) or after.search != "batch":
         return ""
-    old, new = less.need, more.need
+    old, new = before.need, after.need
     rises = {
         "the fixed part": (old.fixed_bytes, new.fixed_bytes, 1),
         "the part per sample": (old.bytes_per_sample, new.bytes_per_sample, size),
     }
-    whole = new.at(size) - old.at(size)
-    grown = [
+    whole = (new.at(size) - old.at(size)) * sign
+    moved = [
         f"{name}, from about {show_bytes(was)} to {show_bytes(now)}"
         for name, (was, now, times) in rises.items()
-        if (now - was) * times >= _LEAST_SHARE * whole > 0
+        if (now - was) * times * sign >= _LEAST_SHARE * whole > 0
     ]
-    return f"What grew is {', and '.join(grown)}." if grown else ""
+    return f"What {'grew' if sign > 0 else 'shrank'} is {', and '.join(moved)}." if moved else ""
 
 
 def _is_too_slight(comparison: Comparison, before: Cell, after: Cell) -> bool:
@@ -122,7 +122,7 @@ def why(comparison: Comparison, before: Cell, after: Cell, hungrier: str) -> str
         )
     top = leading(comparison)
     if not (top and before.need and after.need):
-        return _by_parts(before, after, size) if sign > 0 else _by_parts(after, before, size)
+        return _by_parts(before, after, size, sign)
     given = share(top, comparison, before, after)
     part = f"{given:.0%} of the change" if given < 0.995 else "all of the change"
     part += ", and more that is saved elsewhere" * (given > 1.2)
