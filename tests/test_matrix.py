@@ -1,3 +1,4 @@
+import gc
 import json
 import time
 
@@ -204,6 +205,7 @@ PRODUCT = "environments:\n  a:\n    env:\n" + "".join(f"      V{n}: {TEN}\n" for
     ],
 )
 def test_past_a_limit_the_refusal_is_quick(work, text, words):
+    gc.collect()  # or a collection of what earlier tests left could fall into this time
     path, start = work.write("m.yaml", text), time.process_time()
     with pytest.raises(UserError, match=words):
         load_matrix(path)
