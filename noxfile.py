@@ -150,9 +150,10 @@ def releases(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time maxbatch against doubling and bisecting, and count its false alarms. Takes an hour."""
+    """Time maxbatch against doubling and bisecting, and count its false alarms. Takes 90 min."""
     install(session, "tests")
     options = ["-v", "-rP", "--benchmark-columns=median,min,max,rounds", "--benchmark-autosave"]
+    options.append("-Wignore:Not saving anything")  # in a part that -k chose, nothing may be timed
     session.run("pytest", "tests/long/test_bench.py", *options, *session.posargs)
 
 
