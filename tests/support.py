@@ -72,6 +72,13 @@ class Workspace:
         return (self.folder / "out/report.html").read_text(encoding="utf-8")
 
 
+def on_another_processor(unlike):
+    """The program, on a machine whose `processor` or `instructions` are not this one's."""
+    change = f"from maxbatch.device import host; host.{unlike} = lambda: 'other'"
+    run = "import runpy; runpy.run_module('maxbatch', run_name='__main__')"
+    return sys.executable, "-c", f"{change}; {run}"
+
+
 def next_step(said):
     """The arguments of the command that a sweep ends with."""
     program, *arguments = shlex.split(said.splitlines()[-1])

@@ -70,6 +70,7 @@ def test_another_pairs_witness_does_not_count():
     [
         {"device": "gpu"},
         {"device_name": "another"},
+        {"instructions": "avx avx2 avx512f"},
         {"budget_bytes": 1},
         {"meter": "process"},
         {"threads": 2},
@@ -79,7 +80,7 @@ def test_another_pairs_witness_does_not_count():
     ],
 )
 def test_unlike_conditions_are_not_compared(difference):
-    before = make_cell("a", 24, 25, params={"width": 1})
+    before = make_cell("a", 24, 25, params={"width": 1}, instructions="avx avx2")
     assert witnessed(before, make_cell("b", 16, 17, **difference)).verdict == "not_comparable"
 
 

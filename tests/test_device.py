@@ -7,6 +7,7 @@ import sys
 import pynvml
 import pytest
 
+from maxbatch.device import host
 from maxbatch.environments import folders
 from maxbatch.matrix.values import memory
 from support import HERE, MIB, PAGES, wait_for
@@ -102,6 +103,20 @@ def test_under_wsl_a_command_has_no_largest_size(machine, sweep):
     machine.add_card()
     wsl = {"PYTHONPATH": machine.device_file("/dev/dxg")}
     assert "under WSL2 a command can take main memory" in sweep(2, models=ONE_TRIAL, variables=wsl)
+
+
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [
+        ("flags\t\t: fpu avx2 sse4_2 svm avx", "avx avx2"),
+        ("flags\t\t: avx avx512_vnni amx_tile hypervisor", "amx_tile avx avx512_vnni"),
+        ("Features\t: fp asimd sve i8mm bf16", "bf16 i8mm sve"),
+        ("flags\t\t: fpu sse2", ""),
+    ],
+)
+def test_a_processors_vector_instructions_are_read(monkeypatch, line, found):
+    monkeypatch.setattr(host.Path, "read_text", lambda _: f"processor\t: 0\n{line}\n\n" * 2)
+    assert host.instructions() == found
 
 
 def test_wsls_folder_is_among_the_drivers(monkeypatch):

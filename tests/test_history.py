@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import HERE, PAGES, ROOT
+from support import HERE, PAGES, ROOT, on_another_processor
 
 
 def taking(mib):
@@ -137,7 +137,8 @@ def test_three_shards_merged_are_one_run(work):
 
 
 @pytest.mark.parametrize(
-    ("field", "value"), [("device_name", "another"), ("budget_bytes", 1 << 30)]
+    ("field", "value"),
+    [("device_name", "another"), ("instructions", "other"), ("budget_bytes", 1 << 30)],
 )
 def test_a_merge_compares_nothing_across_unlike_machines(work, field, value):
     matrix(work, 3, "m: {use: m.py, limit: 1}")
@@ -148,6 +149,15 @@ def test_a_merge_compares_nothing_across_unlike_machines(work, field, value):
     work.write("moving/results.json", json.dumps(moved))
     work.run("report", "pinned", "moving", "--out", "out")
     assert work.results().verdicts() == {"m@moving": "not_comparable"}
+
+
+def test_a_night_on_an_unlike_processor_of_the_same_name_does_not_pass(work):
+    matrix(work, 6)
+    night(work, 0)
+    gate = "--history", "history", "--fail-on-regression"
+    results = work.sweep(*gate, code=3, program=on_another_processor("instructions"))
+    assert results.verdicts()["m@pinned"] == "not_comparable"
+    assert "processors with different vector instructions" in " ".join(work.output.split())
 
 
 def test_a_year_of_fifty_cells_renders_in_seconds(work):

@@ -1,11 +1,10 @@
 """The same command goes on where it stopped, and measures again only what is stale."""
 
 import signal
-import sys
 
 import pytest
 
-from support import HERE, has_ended, wait_for
+from support import HERE, has_ended, on_another_processor, wait_for
 
 MODEL = """
 import os, time
@@ -87,20 +86,12 @@ def test_a_stale_cell_is_dropped_even_when_it_is_not_selected(work):
     assert ([cell["id"] for cell in results["cells"]], results["comparisons"]) == (["m@a"], [])
 
 
-ON_ANOTHER_PROCESSOR = """
-import runpy
-from maxbatch.device import host
-
-host.processor = lambda: "another processor"
-runpy.run_module("maxbatch", run_name="__main__")
-"""
-
-
 @pytest.mark.slow
-def test_a_run_from_another_device_is_stale(work):
+@pytest.mark.parametrize("unlike", ["processor", "instructions"])
+def test_a_run_from_another_device_is_stale(work, unlike):
     work.sweep()
     trials(work)
-    work.sweep(program=(sys.executable, "-c", ON_ANOTHER_PROCESSOR))
+    work.sweep(program=on_another_processor(unlike))
     assert measured(work) == {"a", "b"}
 
 

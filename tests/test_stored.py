@@ -11,6 +11,8 @@ import shutil
 import pytest
 
 from maxbatch.device.host import processor
+from maxbatch.metrics.plan import compare
+from maxbatch.results.format import Earlier
 from maxbatch.results.store import load
 from support import HERE, PAGES, ROOT
 
@@ -90,6 +92,19 @@ def test_a_history_whose_first_night_was_pruned_says_so(old):
 def test_a_run_goes_on_gating(old, mib, code, verdict):
     verdicts = night(old, mib, mib, "--against", "run", code=code)
     assert verdicts == {"m@pinned": verdict, "m@moving": verdict}
+
+
+@pytest.mark.parametrize(("today", "is_compared"), [("off", True), ("on", False)])
+def test_onednn_tells_of_another_processor_where_a_baseline_lacks_its_instructions(
+    today, is_compared
+):
+    stored, run = load(STORED / "format-1.json"), load(STORED / "format-1.json")
+    run.earlier["first"] = Earlier(started=stored.started, environments=stored.environments)
+    before, after = stored.cells[0], run.cells[0]
+    assert stored.environment_of(before).facts["oneDNN"] == "off"
+    after.instructions, run.environment_of(after).facts["oneDNN"] = "avx avx2", today
+    (found,) = compare(run, before, after, "first")
+    assert found.verdict == ("unchanged" if is_compared else "not_comparable")
 
 
 def test_a_run_and_a_night_render_with_their_verdicts(old):

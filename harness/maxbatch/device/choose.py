@@ -1,5 +1,6 @@
 """Chooses the device, and turns each budget as typed into bytes."""
 
+import functools
 from dataclasses import dataclass
 
 import psutil
@@ -41,6 +42,10 @@ class Device:
     @property
     def name(self) -> str:
         return self.card.name if self.card else host.processor()
+
+    @functools.cached_property
+    def instructions(self) -> str | None:
+        return None if self.card else host.instructions()
 
     def machine(self) -> Machine:
         gpu = None

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+# How their names begin, on x86 and then on Arm.
+_VECTOR_INSTRUCTIONS = "avx", "amx", "sve", "bf16", "i8mm"
 # For cgroups v2 and v1: the mount, the limit, the usage, and the cache that can be given back.
 _CGROUPS = {
     "": ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
@@ -24,6 +26,15 @@ _CGROUPS = {
 def processor() -> str:
     found = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.M)
     return found[1].strip() if found else platform.machine()
+
+
+def instructions() -> str:
+    """The vector instructions, which choose a framework's kernels and so move its peak.
+
+    A virtual machine can give unlike processors one name, such as "AMD EPYC".
+    """
+    words = Path("/proc/cpuinfo").read_text().split()
+    return " ".join(sorted({word for word in words if word.startswith(_VECTOR_INSTRUCTIONS)}))
 
 
 def cores() -> int:

@@ -59,9 +59,13 @@ class Engine:
 
     def _collect(self, request: Request, groups: list[GroupRun]) -> None:
         run, comparisons = self.run, []
+        for place in (place for group in groups for place in group.places if not place.is_stored):
+            self.cells[place.spec.id], self.places[place.spec.id] = self._complete(place), place
+        order = {spec.id: number for number, spec in enumerate(self.environments.matrix.cells)}
+        run.cells = sorted(self.cells.values(), key=lambda cell: order.get(cell.id, len(order)))
+        records = self.environments.records
+        run.environments = {cell.environment: records[cell.environment] for cell in run.cells}
         for group in groups:
-            for place in (place for place in group.places if not place.is_stored):
-                self.cells[place.spec.id], self.places[place.spec.id] = self._complete(place), place
             for before, after in group.pairs:
                 earlier = request.baselines[after.cell.id].run if before.is_stored else ""
                 if earlier:
@@ -69,8 +73,6 @@ class Engine:
                 unfinished = [s for s in (before, after) if s.cell.status is Status.UNFINISHED]
                 if all(subject.is_stored for subject in unfinished):
                     comparisons += compare(run, before.cell, after.cell, earlier)
-        order = {spec.id: number for number, spec in enumerate(self.environments.matrix.cells)}
-        run.cells = sorted(self.cells.values(), key=lambda cell: order.get(cell.id, len(order)))
         reason = self.meters.reason
         notes = [f"Each budget is on the process's memory, because {reason}."] if reason else []
         notes += [
@@ -79,8 +81,6 @@ class Engine:
             for model, steps in self._steps.items()
         ]
         run.notes += [note for note in notes if note not in run.notes]
-        records = self.environments.records
-        run.environments = {cell.environment: records[cell.environment] for cell in run.cells}
         run.comparisons = sorted(comparisons, key=lambda each: each.before.run != run.id)
 
     def _complete(self, place: Place) -> Cell:

@@ -98,7 +98,8 @@ class EnvironmentPool:
 
     def _hash(self, *parts: object) -> str:
         device, driver = self.device, self.device.card and self.device.card.driver
-        return digest(*parts, self.matrix.folder, device.name, device.threads, driver)
+        hardware = device.name, device.instructions, device.threads, driver
+        return digest(*parts, self.matrix.folder, *hardware)
 
     def _build(self, spec: EnvironmentSpec, lenders: list[Path] | None) -> Built:
         self.progress.update(spec.name, "building the environment")

@@ -268,6 +268,7 @@ def _new_cell(spec: CellSpec, meter: Meter, device: Device, measurement: Measure
         model_hash="",
         device=meter.device,
         device_name=device.name,
+        instructions=device.instructions,
         meter=meter.name,
         budget_bytes=meter.size,
         imitates=(model.memory and model.memory.card) or "",

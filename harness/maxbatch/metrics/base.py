@@ -217,6 +217,8 @@ def mismatch_reason(before: Cell, after: Cell) -> str | None:
     for name, words in _MUST_MATCH.items():
         if getattr(before, name) != getattr(after, name):
             return f"They were measured with different {words}."
+    if len({before.instructions, after.instructions} - {None}) > 1:
+        return "They were measured on processors with different vector instructions."
     for name in before.params.keys() & after.params.keys() if before.model == after.model else ():
         values = before.params[name], after.params[name]
         # Text is private, so a stored run cannot say whether it was the same.

@@ -44,9 +44,20 @@ class Plan:
         return [], []
 
 
+def _why_unlike_processors(run: Run, before: Cell, after: Cell, earlier: str) -> str | None:
+    """Where a stored cell lacks its instructions, oneDNN's default is the one sign of them."""
+    if not earlier or before.instructions is not None or after.instructions is None:
+        return None
+    records = run.environment_of(before, earlier), run.environment_of(after)
+    if {record.facts.get("oneDNN") for record in records} == {"on", "off"}:
+        return "Only one was measured with oneDNN, so the processors may be of different kinds."
+    return None
+
+
 def compare(run: Run, before: Cell, after: Cell, earlier: str = "") -> list[Comparison]:
     """By each of `after`'s metrics. `earlier` is the id of `before`'s run, if that is another."""
     reason = why_not_comparable(before, after)
+    reason = reason or _why_unlike_processors(run, before, after, earlier)
     return [
         Comparison(
             before=CellReference(run=earlier or run.id, cell=before.id),

@@ -29,7 +29,7 @@ OWN_WORDS = {
     "Environment": "python packages framework commit switches preludes asked notes facts problem",
     "BudgetCheck": "meter result reason",
     "Cell": "id environment record model search model_hash device device_name meter imitates "
-    "reason measure outside_pool measurement_id batch_place",
+    "instructions reason measure outside_pool measurement_id batch_place",
     "Trial": "purpose message partner",
     "Allocation": "dtype",
     "OomDiagnosis": "cause op during map lines",

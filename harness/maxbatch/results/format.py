@@ -339,6 +339,7 @@ class Cell(Record):
     model_hash: str
     device: DeviceKind
     device_name: str
+    instructions: str | None = None  # a CPU's vector instructions. Older runs lack them
     meter: MeterName
     budget_bytes: int
     imitates: str = ""
