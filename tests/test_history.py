@@ -149,6 +149,8 @@ def test_a_merge_compares_nothing_across_unlike_machines(work, field, value):
     work.write("moving/results.json", json.dumps(moved))
     work.run("report", "pinned", "moving", "--out", "out")
     assert work.results().verdicts() == {"m@moving": "not_comparable"}
+    said = " ".join(work.results()["notes"])
+    assert ("unlike hardware" in said and str(value) in said) == (field != "budget_bytes")
 
 
 def test_a_night_on_an_unlike_processor_of_the_same_name_does_not_pass(work):

@@ -216,7 +216,7 @@ def test_no_cause_is_made_up_for_what_the_profiles_lack():
 
 # The edges that processes of real models have had, each with its share of the processes.
 ORDERS = {
-    "dense_3d": {787: 55, 630: 40, 640: 4, 1065: 1},
+    "dense_3d": {787: 45, 630: 50, 640: 4, 1065: 1},
     "pixelshuffler": {219.7: 12, 232.6: 7, 275.8: 7, 277.2: 52, 296.5: 3, 298: 18, 322.1: 1},
     "deeplab_aspp": {30.6: 45, 30.1: 20, 25: 35},
 }
@@ -230,9 +230,13 @@ def with_edges(name, edges):
 
 
 @pytest.mark.parametrize(
-    ("more", "verdict"), [(1, "unchanged"), (1.03, "unchanged"), (1.1, "regression")]
+    ("more", "is_added", "verdict"),
+    [
+        *((more, is_added, "unchanged") for more in (1, 1.03) for is_added in (False, True)),
+        *((more, False, "regression") for more in (1.1, 1.4, 3)),
+        (1.1, True, "regression"),
+    ],
 )
-@pytest.mark.parametrize("is_added", [False, True])
 @pytest.mark.parametrize("model", ORDERS)
 def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, is_added, more, verdict):
     """Every order takes that share more, or the bytes that it comes to in the usual order."""
@@ -243,10 +247,36 @@ def test_noisy_orders_give_the_true_verdict_98_times_in_100(model, is_added, mor
         new = [1 / (1 / edge + extra) if is_added else edge / more for edge in new]
         for count in range(LEAST_PROCESSES, MOST_PROCESSES + 1):
             found = shift(with_edges("a", old[:count]), with_edges("b", new[:count]), 0.05)
-            if found.verdict != "inconclusive":
+            if found.verdict != "inconclusive" and not found.is_rough:
                 break
-        right += found.verdict == verdict and math.isclose(found.change, 1 / more - 1, abs_tol=0.03)
+        is_near = math.isclose((1 + found.change) * more, 1, abs_tol=0.03)
+        right += found.verdict == verdict and is_near
     assert right >= 196
+
+
+def test_a_figure_that_may_set_one_order_against_another_waits_for_more_processes():
+    """`dense_3d` drew these for a sequence 10% longer. The first five a side suggest 37% more."""
+    old, new = [630, 787, 787, 787, 787, 630, 630], [572] * 6 + [715]
+
+    def after(count):
+        cells = with_edges("a", old[:count]), with_edges("b", new[:count])
+        for cell in cells:
+            cell.need.asked = cell.need.processes[0]
+        return shift(*cells, 0.05)
+
+    assert (after(5).verdict, after(5).is_rough) == ("regression", True)
+    assert after(7).change == pytest.approx(1 / 1.1 - 1, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("count", "is_steady", "is_rough"), [(3, False, True), (5, False, False), (1, True, False)]
+)
+def test_a_large_loss_takes_five_processes_where_the_order_can_vary(count, is_steady, is_rough):
+    cells = with_edges("a", [787] * count), with_edges("b", [99] * count)
+    for cell in cells:
+        cell.need.is_steady = is_steady
+    found = shift(*cells, 0.05)
+    assert (found.verdict, found.is_rough) == ("regression", is_rough)
 
 
 def test_of_two_figures_that_the_processes_allow_the_smaller_is_given():

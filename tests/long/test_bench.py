@@ -181,9 +181,12 @@ def verdicts_of_twenty(work, entry, environments=None):
     results = work.sweep()
     verdicts = Counter(results.verdicts().values())
     print(verdicts, sorted(cell["max"] for cell in results["cells"]))
-    print("changes in need:", sorted(each["need_change"] for each in results["comparisons"]))
+    changes = sorted(each["need_change"] for each in results["comparisons"])
+    print("changes in need:", changes)
     print("processes:", sorted(len(cell["need"]["processes"]) for cell in results["cells"]))
     print("search trials:", sorted(len(searched(cell)) for cell in results["cells"]))
+    told = [c["need_change"] for c in results["comparisons"] if c["verdict"] != "inconclusive"]
+    assert told == pytest.approx([statistics.median(changes)] * len(told), abs=0.03)
     return verdicts
 
 

@@ -170,7 +170,10 @@ class StepTime(Metric):
     def support(self, comparison: Comparison, before: Cell, after: Cell, old: str, new: str) -> str:
         if comparison.reason:
             return f"It held over {len(_all_timed(after))} new processes."
-        return f"It held over {len(_timed(after, before))} new processes a side, taking turns."
+        rounds = len(_timed(after, before))
+        has_others = any(len(_all_timed(cell)) > rounds for cell in (before, after))
+        own = " Both times here are from those processes alone." * has_others
+        return f"It held over {rounds} new processes a side, taking turns.{own}"
 
     def side_value(self, comparison: Comparison, cell: Cell, other: Cell) -> str:
         """Of this pair's own rounds, where the verdict rests on those."""

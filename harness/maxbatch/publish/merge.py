@@ -1,5 +1,6 @@
 """Makes one run of several: the shards of a sweep, or parts of a matrix measured apart."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from maxbatch.errors import UserError
@@ -44,10 +45,18 @@ def merge(parts: Sequence[Run]) -> Run:
     if missing:
         run.finished = False
         run.notes.append(f"Missing: {', '.join(missing)}.")
-    if len(devices := sorted({cell.device_name for cell in run.cells})) > 1:
+    if len(devices := _devices(run.cells)) > 1:
         run.notes.append(f"Nothing is compared across its unlike hardware: {'; '.join(devices)}.")
     _judge_across(run)
     return run
+
+
+def _devices(cells: Sequence[Cell]) -> list[str]:
+    """Unlike processors can have one name."""
+    kinds = {(c.device_name, c.instructions) for c in cells if c.instructions is not None}
+    counts = Counter(name for name, _ in kinds)
+    unlike = {f"{name} with {has or 'no AVX'}" for name, has in kinds if counts[name] > 1}
+    return sorted(unlike | {cell.device_name for cell in cells if counts[cell.device_name] < 2})
 
 
 def _check_parts(parts: Sequence[Run]) -> None:

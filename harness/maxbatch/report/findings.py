@@ -33,7 +33,9 @@ class ComparisonView:
         self.against = self.label(old)
         self.what = self.metric.title(new.cell)
         self.verb = "fell" if self.is_regression == self.metric.higher_is_better else "rose"
-        self.change = self.metric.change_text(comparison, old.cell, new.cell)
+        change = self.metric.change_text(comparison, old.cell, new.cell)
+        is_nothing = self.verdict is Verdict.UNCHANGED and change.startswith("0%")
+        self.change = "" if is_nothing else change
         # Whether a script is written for it, given leave to publish the source.
         self.can_have_script = self.is_regression and self.is_main and not comparison.reason
         self.can_have_script &= comparison.metric != "need"

@@ -125,5 +125,7 @@ def why(comparison: Comparison, before: Cell, after: Cell, hungrier: str) -> str
         return _by_parts(before, after, size, sign)
     given = share(top, comparison, before, after)
     part = f"{given:.0%} of the change" if given < 0.995 else "all of the change"
-    part += ", and more that is saved elsewhere" * (given > 1.2)
-    return f"In {hungrier}, {_cause(top)}: {_amount(top, after, size)}, {part}."
+    cause = f"In {hungrier}, {_cause(top)}: {_amount(top, after, size)}"
+    if given > 1.2:
+        return f"{cause}. That is more than the whole change, because other parts take less."
+    return f"{cause}, {part}."

@@ -56,8 +56,7 @@ class StepNeed(Metric):
         """Where there is a search these follow it, since its witness can stand in for them."""
         if any(subject.running or subject.model.needs_search for subject in group.subjects):
             return []
-        sampling = policy.sampling_trials(group, policy.comparable_pairs(group))
-        return sampling or policy.explaining_trials(group)
+        return policy.sampling_trials(group) or policy.explaining_trials(group)
 
     def last_fields(self, group: Group) -> list[tuple[Subject, dict[str, Any]]]:
         return [] if group.subjects[0].model.needs_search else policy.matched_needs(group)
@@ -90,7 +89,7 @@ class StepNeed(Metric):
 
     def sentence(self, cell: Cell) -> str:
         if not cell.need:
-            return f"{cell.status}: {cell.reason}".removesuffix(": ")
+            return f"{cell.status.replace('_', ' ')}: {cell.reason}".removesuffix(": ")
         read = "the allocations" if cell.need.source == "allocations" else "the peaks"
         return f"needs {self.label(cell)}, fitted to {read} of its profiles"
 

@@ -1,6 +1,7 @@
 """Which profiles a need and its verdicts take, given those that are done."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 from maxbatch.metrics.base import HASH_SEEDS, Attempt, Group, Order, Subject, why_not_comparable
@@ -173,13 +174,19 @@ def comparable_pairs(group: Group) -> list[tuple[Subject, Subject]]:
     return [pair for pair in pairs if not why_not_comparable(pair[0].cell, pair[1].cell)]
 
 
-def sampling_trials(group: Group, pairs: list[tuple[Subject, Subject]]) -> list[Order]:
-    """One more process a side for each unclear verdict, and all that a baseline is due."""
+def sampling_trials(
+    group: Group, witnessed: Container[tuple[Subject, Subject]] = ()
+) -> list[Order]:
+    """One more process a side for each unclear verdict or figure, and all that a baseline is due.
+
+    A witness can settle a verdict, but says nothing of its figure.
+    """
     counts = {each: BASELINE_PROCESSES for each in group.subjects if each.becomes_baseline}
     counts = {s: count for s, count in counts.items() if s.cell.need and not s.cell.need.is_steady}
-    for before, after in pairs:
+    for before, after in comparable_pairs(group):
         moved = shift(before.cell, after.cell, group.threshold, stored=before.is_stored)
-        if moved and moved.verdict is Verdict.INCONCLUSIVE:
+        is_open = moved and moved.verdict is Verdict.INCONCLUSIVE
+        if (is_open and (before, after) not in witnessed) or (moved and moved.is_rough):
             sides = [side for side in (before, after) if not side.is_stored]
             had = min(len(side.cell.need.processes) for side in sides if side.cell.need)
             due = min(had + 1, MOST_PROCESSES)

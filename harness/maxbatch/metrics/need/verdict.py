@@ -19,6 +19,8 @@ PROCESSES_OF_A_CHANGE = 5
 DOUBT, DOUBT_OF_A_CHANGE, LAST_DOUBT = 0.002, 0.0007, 0.03
 # A figure is still open with this share of the weight of the likeliest.
 OPEN = 0.05
+# The doubt that a change's size may be left with, and the processes a side that it is worth.
+DOUBT_OF_A_FIGURE, PROCESSES_OF_A_FIGURE = 0.003, 14
 # A smaller change in need is not worth explaining.
 LEAST_EXPLAINED = 0.02
 
@@ -33,6 +35,7 @@ class Shift:
     is_apart: bool  # every process of one side is beyond every one of the other
     lines: tuple[Line, Line]  # of two processes that show the change
     worst: float | None  # between each side's worst process, where that tells against `leaning`
+    is_rough: bool  # more processes are due for the size of the change, whatever the verdict
 
 
 def _asks_the_same(old: Need, new: Need, size: float, threshold: float) -> bool:
@@ -40,6 +43,14 @@ def _asks_the_same(old: Need, new: Need, size: float, threshold: float) -> bool:
     if not (old.asked and new.asked):
         return True
     return abs(new.asked.at(size) - old.asked.at(size)) <= threshold * old.asked.at(size)
+
+
+def _has_rivals(figure: float, weighed: list[tuple[float, float]], *sides: list[float]) -> bool:
+    """Whether a side has shown two orders of ops, and the figure may set one against the other."""
+    near = TOLERANCES[1] * max(1, abs(figure) / FARTHEST)
+    rivals = sum(weight for change, weight in weighed if abs(change - figure) > near)
+    varies = any(max(edges) - min(edges) > near for edges in sides)
+    return varies and rivals > DOUBT_OF_A_FIGURE * sum(weight for _, weight in weighed)
 
 
 def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) -> Shift | None:
@@ -90,9 +101,18 @@ def shift(before: Cell, after: Cell, threshold: float, *, stored: bool = False) 
     is_torn = (leaning is Verdict.REGRESSION) != (verdict_on(worst) is Verdict.REGRESSION)
     is_torn &= chance_of_lowest(olds, news, likeliest) < LAST_DOUBT
     verdict = leaning if doubt <= allowed and not (is_early or is_torn) else Verdict.INCONCLUSIVE
-    change, lines = news[second] - olds[first], (old.processes[first], new.processes[second])
+    may_hide_orders = old.source == "allocations" and not (old.is_steady and new.is_steady)
+    is_rough = (may_hide_orders and count < PROCESSES_OF_A_CHANGE) or (
+        count < PROCESSES_OF_A_FIGURE and _has_rivals(likeliest, weighed, olds, news)
+    )
     return Shift(
-        math.expm1(change), leaning, verdict, gap > 0, lines, math.expm1(worst) if is_torn else None
+        change=math.expm1(news[second] - olds[first]),
+        leaning=leaning,
+        verdict=verdict,
+        is_apart=gap > 0,
+        lines=(old.processes[first], new.processes[second]),
+        worst=math.expm1(worst) if is_torn else None,
+        is_rough=is_rough and leaning.is_change,
     )
 
 

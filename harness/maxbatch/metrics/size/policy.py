@@ -170,8 +170,7 @@ def comparing_trials(group: Group) -> list[Order]:
     # Where a profile costs as much as any trial, a witness that agrees stands in for more of them.
     pending = [pair for pair, found in claims if found and found.has_need and not found.has_failed]
     pending = [pair for pair in pending if not needs.has_small_samples(pair[1].cell)]
-    unsettled = [pair for pair in needs.comparable_pairs(group) if pair not in pending]
-    if orders := needs.sampling_trials(group, unsettled):
+    if orders := needs.sampling_trials(group, witnessed=pending):
         return orders
     baselines = [s for s in group.subjects if s.becomes_baseline and "max" in s.model.measure]
     baselines += [b for (a, b), found in claims if a.is_stored and found and found.better is b.cell]
