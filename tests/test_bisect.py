@@ -161,7 +161,10 @@ def test_nightlies_narrow_it_further(work, index):
     assert window["link"].endswith("keras/commits/master?since=2024-01-02&until=2024-01-04")
 
 
-@pytest.mark.parametrize(("ends", "with_source"), [("tags", False), ("commits", True)])
+@pytest.mark.parametrize(
+    ("ends", "with_source"),
+    [pytest.param("tags", False, marks=pytest.mark.slow), ("commits", True)],
+)
 def test_a_planted_commit(work, index, ends, with_source):
     def git(*arguments):
         identity = "-c", "user.name=test", "-c", "user.email=test@example.org"
@@ -279,7 +282,7 @@ def test_a_variable_is_found_and_an_interrupted_bisection_resumes(work):
     [
         ("leak", "kept.append(b'x' * (COST - 1) * 2**15)", "{A: 1, COST: 4}"),
         # To show that a bystander takes the same time is slow, so tests/long does that.
-        ("time", "time.sleep(COST / 500)", "{COST: 4}"),
+        pytest.param("time", "time.sleep(COST / 500)", "{COST: 4}", marks=pytest.mark.slow),
     ],
     ids=["leak", "time"],
 )
@@ -309,7 +312,7 @@ def test_other_metrics_are_bisected_too(work, metric, step, variables):
     assert re.search(rf"caused the regression in the (step )?{metric} of m", work.output)
 
 
-@pytest.mark.parametrize("metric", ["max", "need"])
+@pytest.mark.parametrize("metric", [pytest.param("max", marks=pytest.mark.slow), "need"])
 def test_a_loss_that_leaves_the_batch_the_same_is_bisected(work, index, metric):
     publish(index, [13, 13, 15, 15])
     matrix(work, "{old: {packages: {lib: 1.0.0}}, new: {packages: {lib: 1.3.0}}}")

@@ -182,6 +182,7 @@ def test_a_gpu_never_gets_pytorchs_build_for_a_cpu(work, machine, releases):
     ]
 
 
+@pytest.mark.slow
 def test_a_local_version_that_no_index_has_does_not_stop_a_bisection(work, index):
     for version, mib in (("1.0", 6), ("2.0", 6), ("3.0", 12)):
         index.publish("lib", version, "2024-01-01", f"MIB = {mib}")

@@ -136,7 +136,9 @@ def lose_python(folder):
     (folder / "bin/python").unlink()
 
 
-@pytest.mark.parametrize("entry", ["{packages: {lib: 1.10.0}}", "{project: app}"])
+@pytest.mark.parametrize(
+    "entry", ["{packages: {lib: 1.10.0}}", pytest.param("{project: app}", marks=pytest.mark.slow)]
+)
 def test_a_damaged_environment_is_built_again_at_once(work, index, entry):
     work.variables["UV_LINK_MODE"] = "hardlink"
     project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["lib==1.10.0"]'
@@ -325,6 +327,7 @@ def test_nightly_is_the_newest_build_for_this_platform(work, index):
     assert "TensorFlow 2.23.0.dev20260101" in work.run("env", "list")
 
 
+@pytest.mark.slow
 def test_a_python_that_is_not_installed_comes_from_conda_forge(work):
     work.write(
         "m.py", "import sys\nassert sys.version_info[:2] == (3, 6)\nbuild = lambda batch: list"

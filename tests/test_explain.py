@@ -115,6 +115,7 @@ def test_it_needs_nothing_that_only_linux_has():
     assert "The pool was fragmented" in run(LOGS["fragmented"].encode(), before=blocked)
 
 
+@pytest.mark.slow
 def test_two_hundred_megabytes(work):
     chatter = (
         "2026-01-02 03:04:05.678901: I step 12345, loss 0.123456, 321 samples a second\n" * 13000

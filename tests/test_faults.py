@@ -107,6 +107,7 @@ def test_an_index_that_goes_away_between_resolving_and_installing(work, index):
     assert work.sweep().cell("m@e")["status"] == "at_limit"
 
 
+@pytest.mark.slow
 def test_a_worker_that_prints_a_gigabyte(work):
     flood = """
         import os

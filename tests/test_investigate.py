@@ -73,6 +73,7 @@ def test_a_nightly_from_before_the_release_shows_no_fix(work, index, mib, has_fa
     assert "none that is newer than keras 3.1.0" in said
 
 
+@pytest.mark.slow
 def test_a_part_that_fails_costs_only_that_part(work, index):
     publish(index, [5, 10])
     index.publish("lib", "1.2.0.dev1", "2024-02-01", "raise ImportError")

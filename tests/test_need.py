@@ -146,6 +146,7 @@ def test_a_model_that_does_not_follow_its_size_has_no_largest_one(work, size):
     assert "does not follow batch" in cell["reason"]
 
 
+@pytest.mark.slow
 def test_a_tensor_planted_in_a_layer_is_found_and_drawn(tf_work):
     results = planted.check_planted(tf_work, "tensorflow: 2.22.1", planted.KERAS)
     assert "shaded: wide" in tf_work.report()
@@ -174,7 +175,7 @@ def build(batch, aside):
 """
 
 
-@pytest.mark.parametrize("version", ["2.15.1", "2.22.1"])
+@pytest.mark.parametrize("version", [pytest.param("2.15.1", marks=pytest.mark.slow), "2.22.1"])
 def test_the_pool_sleeps_only_where_that_could_change_the_answer(tf_work, version):
     tf_work.write("m.py", HANDED_OVER)
     models = """

@@ -46,6 +46,7 @@ def source_tree(work, mib):
     )
 
 
+@pytest.mark.slow
 def test_a_project_of_several_files_under_two_requirements_files(work, index):
     index.publish("lib", "1.0.0", None, "MIB = 6")
     index.publish("lib", "2.0.0", None, "MIB = 12")

@@ -67,6 +67,7 @@ def test_a_script_that_never_ends_changes_nothing_and_cannot_hide_an_oom(work, t
     assert str(far) not in work.report() + (work.folder / "out/results.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_notebook_that_runs_once_is_compared_and_reproduced(work, index):
     work.write("size.py", "import os\nMIB = int(os.environ['MIB'])")
     cells = "%time from size import MIB", "BATCH = 1", "held = b'x' * (BATCH * MIB << 20)"

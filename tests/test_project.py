@@ -102,7 +102,7 @@ def test_check_shows_no_secret_and_loads_no_engine(work, options):
     assert "maxbatch.engine" not in said
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_does_the_same_job(work, tmp_path, source):
     def call(*command):
         subprocess.run(command, cwd=copy, check=True)

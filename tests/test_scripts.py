@@ -101,6 +101,7 @@ def test_the_script_reproduces_in_environments_that_its_own_commands_built(work,
     assert len(list(work.folder.glob("out/.private/**/snippet-*"))) == ran == 2
 
 
+@pytest.mark.slow
 def test_a_long_script_is_attached_and_data_is_named(work, index):
     work.write("rows.csv", "private,rows")
     two_releases(work, index, f"open('rows.csv')\n{MODEL}\n" + "# padding\n" * 7000)
@@ -262,7 +263,10 @@ def test_a_commands_script_runs_that_command(work, index):
     assert (after.returncode, after.stdout[:21]) == (1, "RESULT: out of memory")
 
 
-@pytest.mark.parametrize("runs", ["use: m.py", 'command: [python, m.py, "{batch}"]'])
+@pytest.mark.parametrize(
+    "runs",
+    ["use: m.py", pytest.param('command: [python, m.py, "{batch}"]', marks=pytest.mark.slow)],
+)
 def test_a_leaks_script_shows_the_growth(work, index, runs):
     ending = "while __name__ == '__main__':\n    build(1)()"
     work.write("m.py", f"{PREAMBLE}def build(batch): return lambda: {LEAKS}\n{ending}")

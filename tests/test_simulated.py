@@ -104,6 +104,7 @@ def test_models_as_people_write_them(gpu_work, sweep):
         assert "An element count overflowed 32 bits" in results.cell(f"wide@{side}")["reason"]
 
 
+@pytest.mark.slow
 def test_ooms_that_cudnn_words_as_something_else(gpu_work, machine, sweep):
     machine.set_workspace("9.10.2", 500)
     gpu_work.write(

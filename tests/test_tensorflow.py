@@ -77,6 +77,7 @@ def test_the_reference_models_run(tf_work, version):
     assert [cell["status"] for cell in tf_work.sweep()["cells"]] == ["at_limit"] * 4
 
 
+@pytest.mark.slow
 def test_at_full_size_the_models_have_the_reported_parameter_counts(tf_work):
     script = """
 import math, conv_classifier, deeplab_aspp, pixelshuffler
@@ -116,6 +117,7 @@ def test_a_matrix_sets_xla_and_the_precision_and_each_cell_records_them(tf_work)
     assert other == plain | {"XLA": "on", "precision": "mixed_bfloat16"}
 
 
+@pytest.mark.slow
 def test_the_option_that_skips_the_pools_wait_reaches_tensorflow(tf_work):
     script = """
 from maxbatch.worker.tensorflow import TensorFlow
