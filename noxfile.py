@@ -23,6 +23,7 @@
 """`nox -s sweep` measures; `nox -l` lists the rest. Arguments after `--` go to `maxbatch sweep`."""
 
 import contextlib
+import logging
 import os
 import shutil
 import sys
@@ -48,9 +49,12 @@ IN_PARALLEL = "--numprocesses=3", "--dist=worksteal"
 
 def maxbatch(session: nox.Session, *arguments: str) -> None:
     """Runs in nox's own process, since `session.run` would turn every exit code into 1."""
+    logging.disable()  # nox prints every library's log, and an index's address can hold a login
     with contextlib.chdir(session.invoked_from):
-        if code := cli.run(arguments, NOXFILE):
-            sys.exit(code)
+        code = cli.run(arguments, NOXFILE)
+    logging.disable(logging.NOTSET)
+    if code:
+        sys.exit(code)
 
 
 @nox.session(python=False, default=False)
