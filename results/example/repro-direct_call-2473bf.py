@@ -4,9 +4,9 @@
 # The largest batch is 175 in direct_call@tf2.15, and 17 in direct_call@tf2.22, on a CPU. This
 # runs batch 96 in each.
 #
-#   python3 repro-direct_call-8d355d.py setup | sh -e    # builds both environments, with uv
-#   before/bin/python repro-direct_call-8d355d.py before
-#   after/bin/python repro-direct_call-8d355d.py after
+#   python3 repro-direct_call-2473bf.py setup | sh -e    # builds both environments, with uv
+#   before/bin/python repro-direct_call-2473bf.py before
+#   after/bin/python repro-direct_call-2473bf.py after
 import contextlib
 import ctypes
 import functools
