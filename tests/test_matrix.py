@@ -1,6 +1,4 @@
-import gc
 import json
-import time
 
 import pytest
 
@@ -191,22 +189,18 @@ TEN = "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]"
 BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]\n" for n in range(1, 12))
 CHAIN = "".join(f"k{n}: &k{n} [*k{n - 1}]\n" for n in range(1, 99))
 PRODUCT = "environments:\n  a:\n    env:\n" + "".join(f"      V{n}: {TEN}\n" for n in range(30))
+PAST_A_LIMIT = [
+    pytest.param("#" * 2 * MIB, "larger than 1 MiB", id="size"),
+    pytest.param("k0: &k0 x\n" + BOMB, "50,000 values", id="aliases"),
+    pytest.param("a: " + "[" * 500_000, "nest", id="depth"),
+    pytest.param("a: [" + "0," * 500_000 + "]", "50,000 values", id="values"),
+    pytest.param("k0: &k0 x\n" + CHAIN, "nest", id="depth by aliases"),
+    pytest.param(PRODUCT + MODELS, "limit is 10,000", id="cells"),
+]
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        pytest.param("#" * 2 * MIB, "larger than 1 MiB", id="size"),
-        pytest.param("k0: &k0 x\n" + BOMB, "50,000 values", id="aliases"),
-        pytest.param("a: " + "[" * 500_000, "nest", id="depth"),
-        pytest.param("a: [" + "0," * 500_000 + "]", "50,000 values", id="values"),
-        pytest.param("k0: &k0 x\n" + CHAIN, "nest", id="depth by aliases"),
-        pytest.param(PRODUCT + MODELS, "limit is 10,000", id="cells"),
-    ],
-)
-def test_past_a_limit_the_refusal_is_quick(work, text, words):
-    gc.collect()  # or a collection of what earlier tests left could fall into this time
-    path, start = work.write("m.yaml", text), time.process_time()
+@pytest.mark.parametrize(("text", "words"), PAST_A_LIMIT)
+def test_past_a_limit_a_matrix_is_refused(work, text, words):
+    """`nox -s bench` holds how quickly."""
     with pytest.raises(UserError, match=words):
-        load_matrix(path)
-    assert time.process_time() - start < 0.5
+        load(work, text)

@@ -1,6 +1,7 @@
 """`nox -s bench`: how fast the edge is found, how true it is, and how often a verdict is wrong."""
 
 import contextlib
+import gc
 import itertools
 import json
 import statistics
@@ -20,12 +21,14 @@ from maxbatch.engine.group_run import Request
 from maxbatch.engine.start import RunOptions, open_engine
 from maxbatch.engine.trial_log import TrialLog
 from maxbatch.environments.ensure import ensure_environment
+from maxbatch.errors import UserError
 from maxbatch.matrix.load import load_matrix
 from maxbatch.metrics.size.search import Space
 from maxbatch.sweep import SweepOptions, run_sweep
 from maxbatch.trial.variables import trial_variables
 from peers import double_and_bisect
 from support import HERE, MIB, PAGES, ROOT, Quiet
+from test_matrix import PAST_A_LIMIT
 
 TF = {"tensorflow": "2.22.1"}
 # The parameters, and the budget in MiB.
@@ -294,3 +297,12 @@ def test_checking_and_reporting_grow_in_step(work):
         *map(itertools.chain.from_iterable, (found[104], found[1000])), strict=True
     ):
         assert large <= 11 * small
+
+
+@pytest.mark.parametrize(("text", "words"), PAST_A_LIMIT)
+def test_past_a_limit_the_refusal_is_quick(work, text, words):
+    gc.collect()  # or a collection of what earlier tests left could fall into this time
+    path, start = work.write("m.yaml", text), time.process_time()
+    with pytest.raises(UserError, match=words):
+        load_matrix(path)
+    assert time.process_time() - start < 0.5
