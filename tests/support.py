@@ -17,6 +17,7 @@ from maxbatch.metrics.base import Subject
 from maxbatch.results.format import Cell, Trial
 
 ROOT = Path(__file__).parent.parent
+NOX = (sys.executable, "-m", "nox", "--noxfile", str(ROOT / "noxfile.py"))
 MIB = 2**20
 HERE = f"interpreter: {json.dumps(sys.executable)}"
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maxbatch.culprit.halving import find_boundary, smallest_set
-from support import HERE, ROOT, wait_for
+from support import HERE, NOX, ROOT, wait_for
 
 MODEL = """
 import os
@@ -340,3 +340,15 @@ def test_a_step_the_other_way_is_told_after_the_one_that_explains_the_ends(work,
     results = releases(work, "1.0.0", "1.2.0")
     assert changes(results) == [[("lib", "1.1.0", "1.2.0")], [("lib", "1.0.0", "1.1.0")]]
     assert [each["direction"] for each in results["culprits"]] == ["improvement", "regression"]
+
+
+def test_nox_prints_no_log_of_a_library_and_so_no_login_of_an_index(work, index):
+    index.login = "robot:opensesame"
+    publish(index, [5, 5, 11])
+    matrix(work, "{e: {}}")
+    url = index.url.replace("://", f"://{index.login}@")
+    question = "m.yaml", "--model=m", "--env=e", "--package=lib", "--from=1.0.0", "--to=1.2.0"
+    said = work.run("-s", "bisect", "--", *question, program=NOX, UV_DEFAULT_INDEX=url)
+    assert "lib 1.1.0 -> 1.2.0" in said
+    assert "opensesame" not in said
+    assert str(index.server_port) not in said

@@ -9,10 +9,9 @@ import tomllib
 import nox.project
 import pytest
 
-from support import HERE, PAGES, ROOT
+from support import HERE, NOX, PAGES, ROOT
 
 MAXBATCH = (sys.executable, "-m", "maxbatch")
-NOX = (sys.executable, "-m", "nox", "--noxfile", str(ROOT / "noxfile.py"))
 
 
 @pytest.fixture
@@ -46,22 +45,6 @@ def test_nox_has_a_session_per_environment_and_sweep_reuses_them(work):
     work.run("-s", "sweep", "--", "m.yaml", "--out", "out", program=NOX)
     assert work.results().verdicts() == {alone["id"]: "regression"}
     assert work.results().cell(alone["id"])["trials"][: len(alone["trials"])] == alone["trials"]
-
-
-def test_nox_prints_no_log_of_a_library_and_so_no_login_of_an_index(work, index):
-    index.login = "robot:opensesame"
-    for version, mib in (("1.0.0", 5), ("1.1.0", 5), ("1.2.0", 11)):
-        index.publish("lib", version, "2024-01-01", f"MIB = {mib}")
-    work.write("m.py", "import lib\nbuild = lambda batch: lambda: b'x' * (batch * lib.MIB << 20)")
-    work.write(
-        "m.yaml", "device: cpu\nmemory: 48MiB\nenvironments: {e: {}}\nmodels: {m: {use: m.py}}"
-    )
-    url = index.url.replace("://", f"://{index.login}@")
-    question = "m.yaml", "--model=m", "--env=e", "--package=lib", "--from=1.0.0", "--to=1.2.0"
-    said = work.run("-s", "bisect", "--", *question, program=NOX, UV_DEFAULT_INDEX=url)
-    assert "lib 1.1.0 -> 1.2.0" in said
-    assert "opensesame" not in said
-    assert str(index.server_port) not in said
 
 
 def test_nox_keeps_the_exit_code(work):
