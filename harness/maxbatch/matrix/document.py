@@ -90,7 +90,7 @@ class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
         yaml.CBaseLoader.__init__(self, content)
         self.anchors, self._top = {}, top
         self._depth = self._count = 0
-        self._sizes: dict[Any, int] = {}  # how many values each node expands to
+        self._sizes: dict[Any, int] = {}  # how many values each anchored node expands to
 
     def read(self: Any) -> Any:
         found = None
@@ -116,10 +116,14 @@ class _Reader(yaml.composer.Composer, yaml.CBaseLoader):
         if self._count > MAX_VALUES:
             self._fail(event, f"more than {MAX_VALUES:,} values with aliases expanded, the limit.")
         self._check_depth(event, self._depth)
-        self._depth += 1
-        node: Any = super().compose_node(parent, index)
-        self._depth -= 1
-        self._sizes[node] = max(self._count - before, 1)
+        if isinstance(event, yaml.ScalarEvent):  # most are, and the general way is slow
+            node = self.compose_scalar_node(event.anchor)
+        else:
+            self._depth += 1
+            node = super().compose_node(parent, index)
+            self._depth -= 1
+        if event.anchor:
+            self._sizes[node] = max(self._count - before, 1)
         return node
 
     def _check_depth(self, at: Any, depth: int) -> None:
