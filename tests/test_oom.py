@@ -22,6 +22,11 @@ GAVE_UP = (
 WENT_ON = (
     "Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB with freed_by_count=0."
 )
+OP_FAILED = "W op_kernel.cc:1502] OP_REQUIRES failed at cwise_ops_common.cc:70 : "
+
+
+def timed_out(log):
+    return WorkerOutput(returncode=-9, killed="timeout", whole_log=log)
 
 
 def raised(text, log=""):
@@ -66,12 +71,12 @@ def test_a_logged_tensor_that_could_never_fit_is_the_one_named(budget, batch):
         ),
         (WorkerOutput(returncode=-11, whole_log=GAVE_UP), "gpu", "allocator", "oom"),
         (WorkerOutput(returncode=-11, whole_log=WENT_ON), "gpu", "allocator", "crash"),
-        (
-            WorkerOutput(returncode=-9, killed="timeout", whole_log=GAVE_UP),
-            "gpu",
-            "allocator",
-            "timeout",
-        ),
+        (timed_out(GAVE_UP), "gpu", "allocator", "timeout"),
+        (timed_out(GPU_POOL), "gpu", "allocator", "timeout"),
+        (timed_out(f"{GAVE_UP}\n{OP_FAILED}{GPU_POOL}\n{GAVE_UP}"), "gpu", "allocator", "oom"),
+        (timed_out(OP_FAILED + CPU_POOL), "cpu", "allocator", "oom"),
+        (timed_out(OP_FAILED + CPU_POOL), "gpu", "allocator", "timeout"),
+        (timed_out(f"{GAVE_UP}\n{OP_FAILED}Not found: x"), "gpu", "allocator", "timeout"),
         (WorkerOutput(returncode=-9, killed="machine"), "cpu", "allocator", "crash"),
         (WorkerOutput(returncode=0, whole_log=CPU_POOL), "cpu", "allocator", "error"),
         (WorkerOutput(done=Done(), whole_log=GAVE_UP), "gpu", "allocator", "fit"),

@@ -156,6 +156,26 @@ def test_trials_are_forked_and_a_model_that_dozes_is_not_taken_for_an_oom(tf_wor
 
 
 @pytest.mark.slow
+def test_a_step_whose_ops_fail_one_by_one_until_the_timeout_is_an_oom(tf_work):
+    many = """
+        import tensorflow as tf
+
+        def build(batch):
+            size, session = tf.placeholder(tf.int32, []), tf.Session()
+            ops = [tf.fill([size], float(n)) for n in range(20)]
+            return lambda: session.run(ops, {size: 2**25 if batch > 1 else 2**10})
+    """
+    tf_work.write("m.py", many)
+    models = "{m: {use: m.py, timeout: 25, limit: 2}}"
+    matrix(tf_work, "{a: {tensorflow: 1.14.0}}", models, "memory: 64MiB")
+    cell = tf_work.sweep().cell("m@a")
+    assert (cell["status"], cell["max"], cell["first_oom"]) == ("measured", 1, 2)
+    oom = next(trial for trial in cell["trials"] if trial["size"] == 2)
+    assert oom["seconds"] >= 25
+    assert oom["refused"]["shape"] == [2**25]
+
+
+@pytest.mark.slow
 def test_a_sleeper_is_ended_once_a_smaller_size_has_failed(tf_work):
     sleepy = """
         import threading, time

@@ -27,8 +27,9 @@ _PILE_NAMES = {
     "type": re.compile(r"(\w{1,60}\.)?\w{1,60}"),
     "place": re.compile(r"[\w ./-]{1,200}\.(py|pyx|ipynb):\d+"),
 }
+_OP_FAILED = "OP_REQUIRES failed"
 # A framework's own log tells of refused requests that it gets over. A failed op is not one of them.
-_WORKED_AROUND = re.compile(r"^.{0,200}?\.(cc|h|cpp):\d+\](?!.*OP_REQUIRES failed).*", re.M)
+_WORKED_AROUND = re.compile(rf"^.{{0,200}}?\.(cc|h|cpp):\d+\](?!.*{_OP_FAILED}).*", re.M)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,10 @@ def judge(output: WorkerOutput, meter: Meter, folder: Path) -> Judgement:
     if output.raised:
         return _judge_exception(output.raised, log, meter, folder)
     if output.killed == "timeout":
-        return Judgement(Outcome.TIMEOUT, f"Stopped after {output.seconds:.0f} s.", log)
+        # After one op's OOM, TensorFlow 1 lets each other ready op wait 10 s for its own.
+        failed_ops = "\n".join(line for line in log.splitlines() if _OP_FAILED in line)
+        stopped = Judgement(Outcome.TIMEOUT, f"Stopped after {output.seconds:.0f} s.", log)
+        return _by_evidence(failed_ops, meter) or stopped
     if output.killed == "machine":
         message = "Stopped to protect the machine: memory outside the budget nearly filled it."
         return Judgement(Outcome.CRASH, message, log)
