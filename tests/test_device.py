@@ -302,10 +302,11 @@ def test_a_trial_is_repeated_if_its_company_could_matter(work, machine, write, m
     write(models=ONE_TRIAL)
     with work.start("sweep", "m.yaml", "--out", "out") as process:
         wait_for(card.users)
-        with card.occupied(mib, kind):
+        with card.occupied(mib, kind) as other:
             subprocess.run(["sleep", "1.5"], check=True)  # the card is looked at twice a second
-        hold.unlink()
-        said = process.communicate()[0]
+            card.free(other)  # it lives on, so that its name can still be read
+            hold.unlink()
+            said = process.communicate()[0]
     assert said.count("A trial does not count, since sleep") == runs - 1
     assert (len(cards_used(work)), len(work.results().cell("m@e")["trials"])) == (runs, 1)
 

@@ -50,6 +50,9 @@ class Card:
             finally:
                 process.kill()
 
+    def free(self, process):
+        (self.folder / "users" / str(process.pid)).unlink()
+
     def users(self):
         files = (self.folder / "users").glob("[0-9]*")
         return [int(file.name) for file in files if Path("/proc", file.name).exists()]
