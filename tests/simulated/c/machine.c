@@ -62,7 +62,8 @@ int list_users(int card, User *users, int most) {
     int pid = atoi(entry->d_name);
     if (pid && is_alive(pid)) {
       const char *text = setting("cards/%d/users/%d", card, pid);
-      users[count++] = (User){pid, atoll(text), strstr(text, "graphics") != NULL};
+      /* It is empty if the user has left since the folder was listed. */
+      if (*text) users[count++] = (User){pid, atoll(text), strstr(text, "graphics") != NULL};
     } else if (pid) {
       unlinkat(dirfd(folder), entry->d_name, 0);
     }
